@@ -1,0 +1,1 @@
+"""Built-in device profiles, found through the `edgecc.devices` entry points."""

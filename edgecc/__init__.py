@@ -1,0 +1,1 @@
+"""A hardware-aware deployment compiler."""

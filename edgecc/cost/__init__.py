@@ -1,0 +1,1 @@
+"""Device profiles: fitting, prediction and intervals."""

@@ -1,0 +1,1 @@
+"""Samples in: photos, arrays, labels, preprocessing and the split."""

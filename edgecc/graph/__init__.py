@@ -1,0 +1,1 @@
+"""ONNX graphs: loading, the normal form, channel groups, and running them in onnxruntime and torch."""

@@ -1,0 +1,127 @@
+"""Convolutions and dense layers seen as one thing: a weight of shape [out, in / groups, height, width] and a bias."""
+
+import math
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from ..arrays import Array
+from .values import constant_of, name_of, set_constant_input, shape_of
+
+Pair = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Window:
+    """How a kernel slides over an image."""
+
+    size: Pair = (1, 1)
+    strides: Pair = (1, 1)
+    dilations: Pair = (1, 1)
+    pads: tuple[int, int, int, int] = (0, 0, 0, 0)
+    """Top, left, bottom, right."""
+
+    @property
+    def taps(self) -> int:
+        return self.size[0] * self.size[1]
+
+    def output_size(self, input_size: Pair) -> Pair:
+        height, width = (
+            (extent + self.pads[axis] + self.pads[axis + 2] - self.dilations[axis] * (self.size[axis] - 1) - 1)
+            // self.strides[axis]
+            + 1
+            for axis, extent in enumerate(input_size)
+        )
+        return height, width
+
+
+@dataclass(frozen=True)
+class LayerShape:
+    """All that a layer's cost depends on. A dense layer is a 1x1 window on `batch` one-pixel images."""
+
+    in_channels: int
+    out_channels: int
+    input_size: Pair = (1, 1)
+    window: Window = Window()
+    groups: int = 1
+    batch: int = 1
+    dense: bool = False
+
+    @property
+    def output_size(self) -> Pair:
+        return self.window.output_size(self.input_size)
+
+    @property
+    def weight_shape(self) -> tuple[int, int, int, int]:
+        return self.out_channels, self.in_channels // self.groups, *self.window.size
+
+    @property
+    def positions(self) -> int:
+        """How many times each weight is used."""
+        return self.batch * math.prod(self.output_size)
+
+    @property
+    def macs(self) -> int:
+        return self.positions * math.prod(self.weight_shape)
+
+    @property
+    def depthwise(self) -> bool:
+        return self.groups > 1 and self.groups == self.in_channels
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """A `Conv` or `Gemm` node with constant float weights."""
+
+    node: ir.Node
+    shape: LayerShape
+    weight: Array
+    bias: Array
+
+    @property
+    def name(self) -> str:
+        return name_of(self.node)
+
+    @property
+    def input_name(self) -> str:
+        return name_of(self.node.inputs[0])
+
+    @property
+    def output_name(self) -> str:
+        return name_of(self.node.outputs[0])
+
+
+def window_of(node: ir.Node) -> Window:
+    """The window of a convolution or pooling node."""
+    height, width = node.attributes["kernel_shape"].as_ints()
+    stride_y, stride_x = node.attributes.get_ints("strides", (1, 1))
+    dilation_y, dilation_x = node.attributes.get_ints("dilations", (1, 1))
+    top, left, bottom, right = node.attributes.get_ints("pads", (0, 0, 0, 0))
+    return Window((height, width), (stride_y, stride_x), (dilation_y, dilation_x), (top, left, bottom, right))
+
+
+def layer_of(node: ir.Node) -> Layer | None:
+    if node.op_type not in ("Conv", "Gemm"):
+        return None
+    weight, bias = constant_of(node.inputs[1]), constant_of(node.inputs[2])
+    if weight is None or bias is None:
+        return None
+    if node.op_type == "Gemm":
+        rows, channels = shape_of(node.inputs[0])
+        shape = LayerShape(channels, len(weight), batch=rows, dense=True)
+    else:
+        batch, channels, height, width = shape_of(node.inputs[0])
+        groups = node.attributes.get_int("group", 1)
+        shape = LayerShape(channels, len(weight), (height, width), window_of(node), groups, batch)
+    return Layer(node, shape, weight.reshape(*weight.shape[:2], *shape.window.size), bias)
+
+
+def layers_of(model: ir.Model) -> list[Layer]:
+    """The model's layers, in the order that they run."""
+    return [layer for node in model.graph if (layer := layer_of(node)) is not None]
+
+
+def set_weights(node: ir.Node, weight: Array, bias: Array) -> None:
+    """Give a layer's node new weights, of rank 4 as in `Layer`."""
+    set_constant_input(node, 1, weight.reshape(weight.shape[:2]) if node.op_type == "Gemm" else weight)
+    set_constant_input(node, 2, bias)

@@ -1,0 +1,35 @@
+"""Decisions recorded on nodes. They live in `metadata_props`, so they survive in `model.onnx`."""
+
+import onnx_ir as ir
+
+from ..precision import Precision
+
+_PRECISION = "edgecc.precision"
+_ALGORITHM = "edgecc.algorithm"
+_ORIGIN = "edgecc.origin"
+
+
+def precision_of(node: ir.Node) -> Precision:
+    return Precision(node.metadata_props.get(_PRECISION, Precision.FP32))
+
+
+def set_precision(node: ir.Node, precision: Precision) -> None:
+    node.metadata_props[_PRECISION] = precision.value
+
+
+def algorithm_of(node: ir.Node) -> str | None:
+    """The back end's name for how the node is computed, or None for its ordinary kernel."""
+    return node.metadata_props.get(_ALGORITHM)
+
+
+def set_algorithm(node: ir.Node, algorithm: str) -> None:
+    node.metadata_props[_ALGORITHM] = algorithm
+
+
+def origin_of(node: ir.Node) -> str:
+    """The name of the node in the normalised source that this one is, or is a part of."""
+    return node.metadata_props.get(_ORIGIN) or node.name or ""
+
+
+def set_origin(node: ir.Node, origin: str) -> None:
+    node.metadata_props[_ORIGIN] = origin

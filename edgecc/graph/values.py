@@ -1,0 +1,49 @@
+"""Reading and making values in a model that is in the normal form, where every name and shape is known."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from ..arrays import Array
+
+
+def name_of(thing: ir.Value | ir.Node | None) -> str:
+    assert thing is not None and thing.name, "the normal form names every node and value"
+    return thing.name
+
+
+def shape_of(value: ir.Value | None) -> tuple[int, ...]:
+    assert value is not None and value.shape is not None, "the normal form gives every value a shape"
+    return value.shape.numpy()
+
+
+def constant_of(value: ir.Value | None) -> Array | None:
+    """The value's contents if it is a constant. The array is shared: never write to it."""
+    return None if value is None or value.const_value is None else value.const_value.numpy()
+
+
+def new_constant(graph: ir.Graph, name: str, array: Array) -> ir.Value:
+    """Register an initializer, under `name` if that is free."""
+    free, attempt = name, 0
+    while free in graph.initializers:
+        attempt += 1
+        free = f"{name}.{attempt}"
+    tensor = ir.tensor(array, name=free)
+    value = ir.val(free, tensor.dtype, array.shape, const_value=tensor)
+    graph.register_initializer(value)
+    return value
+
+
+def new_like(value: ir.Value, name: str, shape: Sequence[int] | None = None) -> ir.Value:
+    """A new value of the same type, and of the same shape unless one is given."""
+    return ir.val(name, value.dtype, shape_of(value) if shape is None else list(shape))
+
+
+def set_constant_input(node: ir.Node, index: int, array: Array) -> None:
+    """Give a node a constant of its own. Other users of the old one keep it."""
+    graph, old = node.graph, node.inputs[index]
+    assert graph is not None
+    node.replace_input_with(index, None)
+    if old is not None and old.is_initializer() and not old.uses() and not old.is_graph_output():
+        del graph.initializers[name_of(old)]
+    node.replace_input_with(index, new_constant(graph, f"{node.name}.input{index}", array))

@@ -1,0 +1,1 @@
+"""The graph as a device runs it: channels-last, fused, with integer parameters."""

@@ -1,0 +1,73 @@
+"""Kernels with shapes and types but no contents, for pricing what has not been built yet."""
+
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from ..graph.layers import LayerShape
+from ..precision import Precision
+from .graph import Kernel, Tensor
+from .ops import Op
+
+
+def activation_type(precision: Precision) -> np.dtype[Any]:
+    """The type of the tensors between kernels."""
+    if not precision.is_static:
+        return np.dtype(np.float32)
+    return np.dtype(np.int16 if precision is Precision.INT16X8 else np.int8)
+
+
+def blank_constant(name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Tensor:
+    """A constant of zeros that takes no memory."""
+    return Tensor(name, shape, dtype, np.broadcast_to(np.zeros((), dtype), shape))
+
+
+@lru_cache(maxsize=4096)
+def blank_layer(shape: LayerShape, precision: Precision = Precision.FP32, algorithm: str | None = None) -> Kernel:
+    """The kernel that a layer of this shape is lowered to. 4-bit weights are held one to a byte."""
+    out_channels, group_channels, height, width = shape.weight_shape
+    weight: tuple[int, ...]
+    if shape.dense:
+        op, weight = Op.DENSE, (out_channels, group_channels)
+    elif shape.depthwise:
+        op, weight = Op.DEPTHWISE_CONV, (1, height, width, out_channels)
+    else:
+        op, weight = Op.CONV, (out_channels, height, width, group_channels)
+    weight_type = np.dtype({Precision.FP32: "f4", Precision.FP16: "f2"}.get(precision, "i1"))
+    bias_type = np.dtype("i8" if precision is Precision.INT16X8 else "i4" if precision.is_static else "f4")
+
+    def image(name: str, size: tuple[int, int], channels: int) -> Tensor:
+        return Tensor(name, (shape.batch, *(() if shape.dense else size), channels), activation_type(precision))
+
+    inputs = (
+        image("input", shape.input_size, shape.in_channels),
+        blank_constant("weight", weight, weight_type),
+        blank_constant("bias", (out_channels,), bias_type),
+    )
+    output = image("output", shape.output_size, out_channels)
+    window = None if shape.dense else shape.window
+    return Kernel(op, inputs, (output,), precision=precision, window=window, algorithm=algorithm)
+
+
+def blank_at(kernel: Kernel, precision: Precision) -> Kernel:
+    """A float kernel that is not a layer, as it would be at another precision."""
+
+    def retyped(tensor: Tensor) -> Tensor:
+        if tensor.dtype.kind != "f":
+            return tensor
+        if tensor.data is not None:
+            return blank_constant(tensor.name, tensor.shape, activation_type(precision))
+        return replace(tensor, dtype=activation_type(precision))
+
+    inputs, outputs = tuple(map(retyped, kernel.inputs)), tuple(map(retyped, kernel.outputs))
+    return replace(kernel, inputs=inputs, outputs=outputs, precision=precision)
+
+
+def blank_conversion(shape: tuple[int, ...], before: Precision, after: Precision) -> Kernel:
+    """The kernel that stands between two precisions whose activations differ in type."""
+    source, result = Tensor("input", shape, activation_type(before)), Tensor("output", shape, activation_type(after))
+    if after.is_static:
+        return Kernel(Op.QUANTIZE, (source,), (result,), precision=after)
+    return Kernel(Op.DEQUANTIZE, (source,), (result,), precision=before)

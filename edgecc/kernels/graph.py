@@ -1,0 +1,92 @@
+"""The kernel graph: what back ends emit and cost models price."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..graph.layers import LayerShape, Window
+from ..precision import Precision
+from .ops import Op
+
+
+class Activation(StrEnum):
+    """A clamp fused into the kernel before it."""
+
+    NONE = auto()
+    RELU = auto()
+    RELU6 = auto()
+    RELU_N1_TO_1 = auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Quantization:
+    """real = scale * (stored - zero_point), with one pair for the tensor or one for each index of `axis`."""
+
+    scale: Array
+    zero_point: Array
+    axis: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """A tensor as it lies in the device's memory. Images are [batch, height, width, channels]."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    data: Array | None = None
+    """The contents of a constant."""
+    quantization: Quantization | None = None
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """One call on the device.
+
+    A layer's inputs are (image, weight, bias). Its weight is [out, height, width, in / groups] for `CONV`,
+    [1, height, width, out] for `DEPTHWISE_CONV` and [out, in] for `DENSE`.
+    """
+
+    op: Op
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    origin: str = ""
+    """The node of the normalised source that this kernel serves. A fused kernel serves the first of its nodes."""
+    precision: Precision = Precision.FP32
+    window: Window | None = None
+    activation: Activation = Activation.NONE
+    algorithm: str | None = None
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def layer_shape(self) -> LayerShape | None:
+        """The geometry of a convolution or dense layer; None for other kernels."""
+        if self.op not in (Op.CONV, Op.DEPTHWISE_CONV, Op.DENSE):
+            return None
+        image, weight = self.inputs[:2]
+        if self.op is Op.DENSE:
+            out_channels, in_channels = weight.shape
+            return LayerShape(in_channels, out_channels, batch=image.size // in_channels, dense=True)
+        assert self.window is not None
+        batch, height, width, channels = image.shape
+        groups = channels if self.op is Op.DEPTHWISE_CONV else channels // weight.shape[3]
+        return LayerShape(channels, self.outputs[0].shape[3], (height, width), self.window, groups, batch)
+
+
+@dataclass(frozen=True, eq=False)
+class KernelGraph:
+    """Kernels in the order that they run, between the model's named inputs and outputs."""
+
+    inputs: Mapping[str, Tensor]
+    outputs: Mapping[str, Tensor]
+    kernels: tuple[Kernel, ...]
+    metadata: Mapping[str, str] = field(default_factory=dict)

@@ -1,0 +1,60 @@
+"""Everything that a user can ask of a compilation, validated and in base units."""
+
+from enum import StrEnum, auto
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from .precision import Precision
+
+
+class Effort(StrEnum):
+    QUICK = auto()
+    NORMAL = auto()
+    THOROUGH = auto()
+
+
+class _Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Limits(_Frozen):
+    budget_ms: float | None = None
+    ram_bytes: int | None = None
+    flash_bytes: int | None = None
+    size_bytes: int | None = None
+    max_drop: float = 1.0
+
+
+class Interface(_Frozen):
+    """How the artifact's inputs and outputs differ from the source's. By default they do not."""
+
+    channels_last: bool = False
+    input_type: Literal["uint8", "int8"] | None = None
+    output_type: Literal["uint8", "int8"] | None = None
+    bake_normalisation: bool = False
+    resizable_batch: bool = False
+    integer_only: bool = False
+
+
+class Options(_Frozen):
+    target: str
+    limits: Limits = Limits()
+    interface: Interface = Interface()
+    threads: int = 1
+    unit: Literal["cpu", "gpu"] = "cpu"
+    backend: str | None = None
+    """None for the device's default."""
+    precision: Precision | None = None
+    """None lets the cost model choose."""
+    passes: tuple[str, ...] | None = None
+    """The lossy structural passes that may compete; None for all."""
+    keep: tuple[str, ...] = ()
+    """Names or glob patterns of nodes to leave untouched."""
+    effort: Effort = Effort.NORMAL
+    metric: str | None = None
+    preprocess: str | None = None
+    input_shapes: dict[str, tuple[int, ...]] = {}
+    outputs: tuple[str, ...] = ()
+    device: str | None = None
+    seed: int = 0

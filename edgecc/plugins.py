@@ -1,0 +1,30 @@
+"""Finding passes, back ends and devices through entry points, so that the core imports none of them."""
+
+import difflib
+from collections.abc import Iterable
+from importlib.metadata import entry_points
+from typing import Any, Literal
+
+from .errors import InputError
+
+Group = Literal["passes", "targets", "devices"]
+_NOUNS = {"passes": "pass", "targets": "back end", "devices": "device catalogue"}
+
+
+def names(group: Group) -> list[str]:
+    return sorted(entry_points(group=f"edgecc.{group}").names)
+
+
+def load(group: Group, name: str) -> Any:
+    found = entry_points(group=f"edgecc.{group}")
+    if name not in found.names:
+        raise unknown_name(_NOUNS[group], name, found.names)
+    return found[name].load()
+
+
+def unknown_name(noun: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a mistyped name, suggesting the nearest one."""
+    choices = sorted(known)
+    nearest = difflib.get_close_matches(name.lower(), choices, n=1)
+    suggestion = f"Did you mean {nearest[0]!r}? " if nearest else ""
+    return InputError(f"unknown {noun} {name!r}", f"{suggestion}Choose from: {', '.join(choices)}")

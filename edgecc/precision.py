@@ -1,0 +1,25 @@
+"""The number formats that a layer can run in."""
+
+from enum import StrEnum
+
+
+class Precision(StrEnum):
+    FP32 = "fp32"
+    FP16 = "fp16"
+    """Half-precision weights, and arithmetic where the device has it. It applies to a whole model."""
+    INT8_DYNAMIC = "int8-dynamic"
+    """8-bit weights. Activations stay float between layers and are quantized on the fly."""
+    INT8 = "int8"
+    INT16X8 = "int16x8"
+    """16-bit activations with 8-bit weights."""
+    INT4 = "int4"
+    """4-bit weights with 8-bit activations."""
+
+    @property
+    def is_static(self) -> bool:
+        """Whether activations are integers on calibrated scales."""
+        return self in (Precision.INT8, Precision.INT16X8, Precision.INT4)
+
+    @property
+    def weight_bits(self) -> int:
+        return {Precision.FP32: 32, Precision.FP16: 16, Precision.INT4: 4}.get(self, 8)

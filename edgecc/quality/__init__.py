@@ -1,0 +1,1 @@
+"""Comparing two models: task metrics and accuracy estimates."""

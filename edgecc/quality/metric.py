@@ -1,0 +1,34 @@
+"""The two ways of comparing a model with its source: one to report and gate, and one to optimise."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from ..arrays import Array, Feed
+    from .accuracy import Accuracy
+
+
+class Objective(Protocol):
+    """A smooth stand-in for a metric. Outputs are by name, each with a leading axis of samples."""
+
+    def residual(self, source: Mapping[str, Tensor], other: Mapping[str, Tensor]) -> Tensor:
+        """[samples, n]: zero where the models agree, and differentiable in `other`.
+
+        Half its squared length is a sample's *damage*, the one unit in which all passes compete.
+        """
+
+
+class Metric(Objective, Protocol):
+    name: str
+
+    def compare(self, outputs: Iterable[tuple[Feed, Feed]], labels: Array | None = None) -> Accuracy:
+        """Score a stream of (source, artifact) outputs, one pair for each sample."""
+
+
+def damage(objective: Objective, source: Mapping[str, Tensor], other: Mapping[str, Tensor]) -> Tensor:
+    """The mean damage over the samples."""
+    return objective.residual(source, other).square().sum(dim=1).mean() / 2

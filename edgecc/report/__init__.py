@@ -1,0 +1,1 @@
+"""The result of a compilation: as JSON, in the terminal and as a page."""

@@ -1,0 +1,104 @@
+"""`report.json`, format 1. Fields are only ever added, with defaults, so that stored reports keep opening."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from ..cost.latency import Latency
+from ..options import Options
+from ..quality.accuracy import Accuracy
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Miss(_Record):
+    """A limit, and how close the nearest attempt came, in the limit's own unit."""
+
+    limit: Literal["budget_ms", "ram_bytes", "flash_bytes", "size_bytes", "max_drop"]
+    wanted: float
+    reached: float
+
+
+class Verification(_Record):
+    """The lowering check: the written file, run, against `model.onnx`."""
+
+    how: Literal["device", "emulator", "host_runtime", "host_equivalent"]
+    runtime: str
+    error: float
+    tolerance: float
+
+
+class Port(_Record):
+    """One input or output of the artifact."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    layout: Literal["source", "channels_last"] = "source"
+    scale: float | None = None
+    zero_point: int | None = None
+
+
+class Footprint(_Record):
+    size_bytes: int
+    ram_bytes: int
+    parameters: int
+    macs: int
+
+
+class SourceRecord(_Record):
+    path: str
+    sha256: str
+    footprint: Footprint
+    latency: Latency
+    """Of the float source, on the same device and back end."""
+
+
+class Change(_Record):
+    """One choice of the plan."""
+
+    technique: str
+    kind: Literal["block", "width", "form", "precision", "algorithm"]
+    where: str
+    what: str
+    damage: float
+
+
+class TradeOff(_Record):
+    """Another point that the search found. Only a `built` one was made and scored, on the select samples."""
+
+    latency_ms: float
+    size_bytes: int
+    drop: float
+    built: bool
+
+
+class Report(_Record):
+    format: Literal[1] = 1
+    verdict: Literal["met", "missed"]
+    missed: tuple[Miss, ...] = ()
+    target: str
+    backend: str
+    artifact: str
+    latency: Latency
+    accuracy: Accuracy
+    verified: Verification
+    compression_rate: float
+    speedup_rate: float
+    footprint: Footprint
+    source: SourceRecord
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    preprocessing: dict[str, Any] | None = None
+    changes: tuple[Change, ...] = ()
+    trade_offs: tuple[TradeOff, ...] = ()
+    advice: tuple[str, ...] = ()
+    """What would help, when a limit was missed."""
+    notes: tuple[str, ...] = ()
+    """What was assumed on the user's behalf."""
+    options: Options
+    versions: dict[str, str]
+    files: tuple[str, ...] = ()
+    """Every file that edgecc wrote to the folder."""

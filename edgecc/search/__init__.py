@@ -1,0 +1,1 @@
+"""The pass protocols, layer statistics, recovery and the planner."""

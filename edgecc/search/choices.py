@@ -1,0 +1,114 @@
+"""The planner's vocabulary: variables, what each can be set to, and a plan that sets some of them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import Protocol
+
+from ..graph.layers import LayerShape
+from ..precision import Precision
+
+
+class Kind(IntEnum):
+    """What a variable decides. Choices apply in this order."""
+
+    BLOCK = 1
+    WIDTH = 2
+    FORM = 3
+    PRECISION = 4
+    ALGORITHM = 5
+
+
+@dataclass(frozen=True, order=True)
+class Variable:
+    """One decision. A form's, a precision's and an algorithm's are named for a node of the normalised source."""
+
+    kind: Kind
+    name: str
+
+
+@dataclass(frozen=True)
+class Drop:
+    """Remove these nodes."""
+
+    nodes: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Cut:
+    """What a narrower channel group takes from one layer, in channels."""
+
+    layer: str
+    inputs: int = 0
+    outputs: int = 0
+
+
+@dataclass(frozen=True)
+class Width:
+    """Keep `kept` of a group's `total` channels (or attention heads)."""
+
+    kept: int
+    total: int
+    cuts: tuple[Cut, ...]
+    """A depthwise layer loses both inputs and outputs."""
+    others: tuple[tuple[str, float], ...] = ()
+    """The other nodes that the channels pass through, each with the share of its work that goes."""
+
+
+class Form(Protocol):
+    """A cheaper arrangement of one layer, at one rank. It must be hashable."""
+
+    @property
+    def rank(self) -> int: ...
+
+    def factors(self, shape: LayerShape) -> tuple[LayerShape, ...] | None:
+        """The layers that replace one of this shape, or None if pruning has left no room for them."""
+
+
+@dataclass(frozen=True)
+class Region:
+    """Run these nodes at this precision. The factors of a layer share its precision."""
+
+    precision: Precision
+    nodes: frozenset[str]
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """Compute a layer, or those of its factors that allow it, in another exact way."""
+
+    name: str
+
+
+Setting = Drop | Width | Form | Region | Algorithm
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One setting of one variable. Leaving a variable alone is always possible, and is never proposed."""
+
+    variable: Variable
+    technique: str
+    setting: Setting
+    damage: float
+    """The expected `Objective.damage` of this choice alone, after recovery."""
+
+    def with_damage(self, damage: float) -> "Choice":
+        return replace(self, damage=damage)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """At most one choice for each variable."""
+
+    choices: tuple[Choice, ...] = ()
+
+    def __iter__(self) -> Iterator[Choice]:
+        return iter(self.choices)
+
+    def of_kind(self, *kinds: Kind) -> tuple[Choice, ...]:
+        return tuple(choice for choice in self if choice.variable.kind in kinds)
+
+    @property
+    def damage(self) -> float:
+        return sum(choice.damage for choice in self)

@@ -1,0 +1,52 @@
+"""What a pass may look at: the source, the fit samples, and what has been observed of the two together."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from ..options import Effort
+from ..precision import Precision
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from ..backend import Backend
+    from ..data.samples import Samples
+    from ..quality.metric import Objective
+    from .probe import Probe
+    from .statistics import LayerStatistics
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    model: ir.Model
+    """The normalised source. Clone it before editing."""
+    samples: Samples
+    """The fit samples, or seeded inputs where the user gave none."""
+    objective: Objective
+    backend: Backend
+    precisions: tuple[Precision, ...] = ()
+    """The precisions below fp32 that may be proposed."""
+    channel_step: int = 8
+    """Widths and ranks that are multiples of this waste no vector lanes on the device."""
+    frozen: frozenset[str] = frozenset()
+    """Nodes that the user wants untouched."""
+    effort: Effort = Effort.NORMAL
+    seed: int = 0
+
+    @cached_property
+    def statistics(self) -> Mapping[str, LayerStatistics]:
+        """By layer name. Observed when first asked for, since exact rewrites need neither this nor torch."""
+        from .statistics import observe
+
+        return observe(self)
+
+    @cached_property
+    def probe(self) -> Probe:
+        """Measures the damage of a trial edit on a few fit samples."""
+        from .probe import Probe
+
+        return Probe(self)

@@ -1,0 +1,42 @@
+"""The pass protocols. No pass decides for itself: it proposes choices, and carries out those that the planner takes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Protocol
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from .choices import Choice, Form, Kind
+    from .fitting import Fitted, LayerProblem
+    from .study import Study
+
+
+class Technique(Protocol):
+    """Constructed once for each compilation, so it may keep what it learned while proposing."""
+
+    name: str
+    kind: Kind
+
+    def __init__(self, study: Study) -> None: ...
+
+    def propose(self) -> Iterable[Choice]:
+        """Every choice worth pricing, with its estimated damage."""
+
+    def trial(self, choice: Choice) -> float:
+        """The damage of this choice alone, measured. The planner asks for the choices that it is about to take."""
+
+
+class GraphTechnique(Technique, Protocol):
+    """A technique that edits the graph itself: it sets blocks, widths or precisions."""
+
+    def rewrite(self, choices: Sequence[Choice]) -> ir.passes.PassBase:
+        """A pass that applies the choices to a clone of the study's model, after those of earlier kinds."""
+
+
+class FormTechnique(Technique, Protocol):
+    """A technique that replaces one layer at a time. Recovery calls it front to back, with each layer's real inputs."""
+
+    def factorise(self, problem: LayerProblem, form: Form) -> Fitted:
+        """The weights of the form's factors that best solve the problem."""

@@ -1,0 +1,1 @@
+"""Running timing jobs on a device."""

@@ -1,0 +1,1 @@
+"""Compression techniques, found through the `edgecc.passes` entry points."""

@@ -1,0 +1,1 @@
+"""Back ends, found through the `edgecc.targets` entry points."""
