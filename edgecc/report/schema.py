@@ -4,8 +4,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from ..cost.footprint import Footprint
 from ..cost.latency import Latency
 from ..options import Options
+from ..ports import Port
 from ..quality.accuracy import Accuracy
 
 
@@ -28,24 +30,6 @@ class Verification(_Record):
     runtime: str
     error: float
     tolerance: float
-
-
-class Port(_Record):
-    """One input or output of the artifact."""
-
-    name: str
-    shape: tuple[int, ...]
-    dtype: str
-    layout: Literal["source", "channels_last"] = "source"
-    scale: float | None = None
-    zero_point: int | None = None
-
-
-class Footprint(_Record):
-    size_bytes: int
-    ram_bytes: int
-    parameters: int
-    macs: int
 
 
 class SourceRecord(_Record):
