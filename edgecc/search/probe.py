@@ -1,0 +1,92 @@
+"""Measuring the damage of a trial edit on a few fit samples, without repeating the work that precedes the edit."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from ..graph.layers import layers_of
+from ..graph.torch_graph import Hook, TorchGraph, as_tensor, sample_bytes
+from ..graph.values import name_of
+from ..options import Effort
+from ..quality.metric import damage
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from .study import Study
+
+_SAMPLES = {Effort.QUICK: 16, Effort.NORMAL: 32, Effort.THOROUGH: 48}
+# A model that takes more work than this gets fewer samples, and one that takes less gets more.
+_TYPICAL_MACS = 2e9
+_MACS_PER_ACTIVATION_BYTE = 25
+_FEWEST, _MOST = 1 / 4, 3 / 2
+_CACHE_BYTES = 512 * 2**20
+
+
+class Probe:
+    """Trials are cheapest when made front to back, since each then starts from the last one's activations."""
+
+    def __init__(self, study: Study) -> None:
+        self.graph = TorchGraph(study.model)
+        self._objective = study.objective
+        # The last samples: statistics are gathered from the first, and a trial should not flatter what they fitted.
+        available = len(study.samples)
+        self.samples = study.samples.subset(range(max(0, available - _sample_count(study)), available))
+        self._feeds = [
+            {name: as_tensor(array) for name, array in batch.items()}
+            for batch in self.samples.batches(self.graph.batch_size())
+        ]
+        self._cache: OrderedDict[str, list[Tensor]] = OrderedDict()
+        with torch.no_grad():
+            self._outputs = [self.graph.run(feeds) for feeds in self._feeds]
+
+    @torch.no_grad()
+    def damage(self, model: ir.Model | None = None, hook: Hook | None = None, start: str | None = None) -> float:
+        """The mean damage of an edited clone of the source, or of the source under a hook.
+
+        `start` names the first node of the source that differs. The nodes before it are neither run nor hooked.
+        """
+        graph = self.graph if model is None else TorchGraph(model, borrow=self.graph)
+        total = 0.0
+        batches = self.activations(self._unchanged(graph, start))
+        for feeds, known, source in zip(self._feeds, batches, self._outputs, strict=True):
+            outputs = graph.run(feeds | known, hook=hook)
+            total += float(damage(self._objective, source, outputs)) * len(next(iter(feeds.values())))
+        return total / len(self.samples)
+
+    @torch.no_grad()
+    def activations(self, names: Sequence[str]) -> list[dict[str, Tensor]]:
+        """The source's values of these names, batch by batch. They are shared: never write to them."""
+        if missing := [name for name in names if name not in self._cache]:
+            batches = [
+                self.graph.run(feeds | {name: cached[index] for name, cached in self._cache.items()}, missing)
+                for index, feeds in enumerate(self._feeds)
+            ]
+            self._cache.update({name: [batch[name] for batch in batches] for name in missing})
+        for name in names:
+            self._cache.move_to_end(name)
+        found = [{name: self._cache[name][index] for name in names} for index in range(len(self._feeds))]
+        while sum(batch.nbytes for cached in self._cache.values() for batch in cached) > _CACHE_BYTES:
+            self._cache.popitem(last=False)
+        return found
+
+    def _unchanged(self, graph: TorchGraph, start: str | None) -> list[str]:
+        """The values that the source computes before `start`, and that the rest of `graph` reads."""
+        if start is None:
+            return []
+        before = self.graph.nodes[: [node.name for node in self.graph.nodes].index(start)]
+        earlier = {name_of(value) for node in before for value in node.outputs if self.graph.is_sampled(value)}
+        read = [value.name for node in graph.nodes_for(graph.outputs, earlier) for value in node.inputs if value]
+        return sorted(earlier.intersection([*read, *graph.outputs]))
+
+
+def _sample_count(study: Study) -> int:
+    macs = sum(layer.shape.macs for layer in layers_of(study.model))
+    moved = sum(sample_bytes(value) for node in study.model.graph for value in node.outputs)
+    share = _TYPICAL_MACS / max(macs, moved * _MACS_PER_ACTIVATION_BYTE, 1)
+    return round(_SAMPLES[study.effort] * min(max(share, _FEWEST), _MOST))
