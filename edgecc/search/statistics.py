@@ -1,0 +1,114 @@
+"""What each layer is fed and how much its output matters, which together price any change to its weights.
+
+A weight error E costs about trace(G E S E^T) / 2. S is the covariance of the layer's input patches. G is the curvature
+of the objective in the layer's output, summed over positions; random projections of the residual, backpropagated,
+have it as their covariance.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import onnx_ir as ir
+import torch
+from torch import Tensor
+
+from ..arrays import Feed
+from ..graph.layers import Layer, layers_of
+from ..graph.torch_graph import Inputs, TorchGraph
+from ..graph.values import name_of
+from ..options import Effort
+from ..progress import track
+from .statistics_covariance import Covariance, damped
+from .statistics_patches import PatchMoments, as_rows
+from .workload import work_of
+
+if TYPE_CHECKING:
+    from .study import Study
+
+__all__ = ["LayerStatistics", "PatchMoments", "observe"]
+
+_SAMPLES = {Effort.QUICK: 64, Effort.NORMAL: 160, Effort.THOROUGH: 384}
+_MACS = {Effort.QUICK: 1e11, Effort.NORMAL: 8e11, Effort.THOROUGH: 4e12}
+_FEWEST_SAMPLES = 24
+_GRADIENT_DAMPING = 0.1
+_GRADIENT_ROWS_PER_BATCH = 2048
+_MOST_OUTPUTS = 8192
+
+
+@dataclass(frozen=True, eq=False)
+class LayerStatistics:
+    mean: Tensor
+    """[in x height x width]: the mean input patch."""
+    covariance: Covariance
+    """S, centred: a new bias absorbs the mean of any error."""
+    gradient: Tensor
+    """G: [out, out]."""
+
+    def damage(self, weight_error: Tensor) -> float:
+        """The expected damage of adding this error, shaped like the weight, once the bias has been corrected."""
+        groups, width = self.covariance.variance.shape
+        error = weight_error.float().reshape(groups, -1, width)
+        size = error.shape[1]
+        gradient = self.gradient.view(groups, size, groups, size).diagonal(dim1=0, dim2=2).permute(2, 0, 1)
+        return float(((gradient @ error) * self.covariance.times(error)).sum()) / 2
+
+
+def observe(study: Study) -> dict[str, LayerStatistics]:
+    """The statistics of every layer by name, but for any with so many outputs that G would not fit."""
+    layers = [layer for layer in layers_of(study.model) if layer.shape.out_channels <= _MOST_OUTPUTS]
+    if not layers:
+        return {}
+    affordable = max(_FEWEST_SAMPLES, int(_MACS[study.effort] / work_of(study.model)))
+    samples = study.samples.take(min(len(study.samples), _SAMPLES[study.effort], affordable))
+    observer = _Observer(study, layers, len(samples))
+    size = observer.graph.batch_size(backward=True)
+    for batch in track(samples.batches(size), "Observing layers", math.ceil(len(samples) / size)):
+        observer.add(batch)
+    return {layer.name: observer.statistics(layer) for layer in layers}
+
+
+class _Observer:
+    def __init__(self, study: Study, layers: Sequence[Layer], samples: int) -> None:
+        self._objective = study.objective
+        self.graph = TorchGraph(study.model)
+        self._layers = {layer.name: layer for layer in layers}
+        self._samples = samples
+        self._generator = torch.Generator().manual_seed(study.seed)
+        self._moments = {layer.name: PatchMoments(layer.shape, samples, seed=study.seed) for layer in layers}
+        self._gradients = {layer.name: torch.zeros(2 * (layer.shape.out_channels,)) for layer in layers}
+
+    def add(self, feeds: Feed) -> None:
+        def watch(node: ir.Node, inputs: Inputs, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
+            layer = self._layers.get(name_of(node))
+            if layer is not None and inputs[0] is not None:
+                self._moments[layer.name].add(inputs[0])
+                outputs[0].requires_grad_().register_hook(lambda gradient: self._add_gradient(layer, gradient))
+            return outputs
+
+        with torch.enable_grad():
+            outputs = self.graph.run(feeds, hook=watch)
+            residual = self._objective.residual({name: value.detach() for name, value in outputs.items()}, outputs)
+            if residual.requires_grad:
+                signs = torch.randint(2, residual.shape, generator=self._generator) * 2.0 - 1
+                torch.autograd.backward(residual, signs)
+
+    def statistics(self, layer: Layer) -> LayerStatistics:
+        moments = self._moments.pop(layer.name)
+        gradient = damped(self._gradients.pop(layer.name) / self._samples, _GRADIENT_DAMPING)
+        return LayerStatistics(moments.mean(), moments.covariance(), gradient)
+
+    def _add_gradient(self, layer: Layer, gradient: Tensor) -> None:
+        rows = as_rows(gradient, layer.shape.dense)
+        total = len(rows)
+        if total > _GRADIENT_ROWS_PER_BATCH:
+            # A few positions may hold most of the gradient, as round a detected box, so draw them by their weight.
+            weights = rows.square().sum(dim=1)
+            if not weights.any():
+                return
+            drawn = torch.multinomial(weights, _GRADIENT_ROWS_PER_BATCH, replacement=True, generator=self._generator)
+            rows = rows[drawn] * (weights.sum() / (weights[drawn, None] * _GRADIENT_ROWS_PER_BATCH)).sqrt()
+        self._gradients[layer.name].addmm_(rows.T, rows)
