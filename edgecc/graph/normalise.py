@@ -1,0 +1,122 @@
+"""From any ONNX model with fixed input sizes to the normal form, which every later stage reads and keeps.
+
+The normal form is one sorted graph of opset 21 that holds only `OPERATORS`. Every node and value has its own name,
+every value has a static shape (except after NonMaxSuppression), constants are initializers and floats are float32.
+docs/models.md gives the form of each operator.
+"""
+
+from collections import ChainMap
+from collections.abc import Sequence
+from typing import Any
+
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
+
+from ..errors import InputError, UnsupportedModelError
+from .rewrites.builder import Builder
+from .rewrites.inference import IR_VERSION, infer_node
+from .rewrites.simplify import simplify
+from .rewrites.tensor import Tensor
+from .rewrites.translate import Translator
+from .rewrites.types import PORT_TYPES, working_type
+from .values import name_of
+
+OPERATORS = frozenset(
+    """
+    Conv ConvTranspose Gemm MatMul MaxPool AveragePool Resize
+    Add Sub Mul Div Pow Max Min Mod PRelu Equal Less LessOrEqual Greater GreaterOrEqual And Or Not Where Cast
+    Relu Clip LeakyRelu Sigmoid HardSigmoid HardSwish Tanh Gelu Elu Erf Exp Log Sqrt Abs Neg Floor Ceil Round Sign
+    Sin Cos Softmax LogSoftmax LayerNormalization
+    ReduceMean ReduceSum ReduceMax ReduceMin ReduceProd ArgMax ArgMin CumSum TopK
+    Reshape Transpose Concat Split Slice Pad Gather GatherND GatherElements ScatterND Expand Tile
+    DepthToSpace SpaceToDepth Identity NonMaxSuppression QuantizeLinear DequantizeLinear
+    """.split()  # noqa: SIM905
+)
+
+
+def normalise(model: ir.Model) -> ir.Model:
+    """A new model in the normal form, with the same interface. It shares weights with `model`, which is unchanged."""
+    if model.functions:
+        model = InlinePass()(model.clone()).model
+    source, build = model.graph, Builder(model.graph.name or "model")
+    inputs = [value for value in source.inputs if not value.is_initializer()]
+    for name in dict.fromkeys(map(name_of, [*inputs, *source.outputs])):
+        build.value_names.claim(name)
+
+    translator = Translator(build, model)
+    results = translator.run(ChainMap(), source, [_declare_input(build, value) for value in inputs])
+    if translator.refusals:
+        raise UnsupportedModelError(list(dict.fromkeys(translator.refusals)))
+    build.graph.outputs.extend(map(_output, source.outputs, results))
+    simplify(build)
+    _name_outputs(build, source.outputs)
+    build.register_constants()
+    return _described_like(model, build.graph)
+
+
+def infer_shapes(model: ir.Model) -> None:
+    """Work out every type and shape in a normal-form model afresh, from its inputs and constants."""
+    for value in model.graph.initializers.values():
+        assert value.const_value is not None
+        value.dtype, value.shape = value.const_value.dtype, ir.Shape(value.const_value.shape.numpy())
+    for node in model.graph:
+        infer_node(node)
+
+
+def _declare_input(build: Builder, source: ir.Value) -> Tensor:
+    _require_port_type("input", source)
+    if source.dtype is None or source.shape is None or not source.shape.is_static():
+        raise InputError(f"input {source.name!r} has unknown sizes", "Give them with --input-shape")
+    value = ir.val(source.name, source.dtype, source.shape.numpy(), metadata_props=dict(source.metadata_props))
+    value.doc_string = source.doc_string
+    build.graph.inputs.append(value)
+    build.begin(name_of(source))
+    return build.tensor(value).cast(working_type(source.dtype))
+
+
+def _output(source: ir.Value, result: Any) -> ir.Value:
+    if not isinstance(result, Tensor):
+        raise InputError(f"output {source.name!r} is not a tensor", "Name tensors before it with --outputs.")
+    _require_port_type("output", source if source.type else result.value)
+    result.build.begin(name_of(source))
+    if source.is_graph_input() and not source.is_initializer():
+        return next(value for value in result.build.graph.inputs if value.name == source.name)
+    return result.cast(source.dtype.numpy()).value if source.dtype and result.is_float else result.value
+
+
+def _require_port_type(side: str, value: ir.Value) -> None:
+    if not isinstance(value.type, ir.TensorType) or value.dtype not in PORT_TYPES:
+        raise InputError(
+            f"{side} {value.name!r} has type {str(value.type).lower()}",
+            "Inputs and outputs must be tensors of floats, booleans or integers of 8 bits or more.",
+        )
+
+
+def _name_outputs(build: Builder, sources: Sequence[ir.Value]) -> None:
+    """Give each output its name, through an Identity where its value is an input, a constant or another output."""
+    named = {name_of(value): value for value in build.graph.inputs}
+    for index, source in enumerate(sources):
+        name, value = name_of(source), build.graph.outputs[index]
+        if name not in named:
+            if value.producer() is None or value in named.values():
+                build.begin(name)
+                value = build.write("Identity", [build.tensor(value)])[0].value
+            value.name, value.doc_string = name, source.doc_string
+            value.metadata_props.update(source.metadata_props)
+            named[name] = value
+        build.graph.outputs[index] = named[name]
+
+
+def _described_like(source: ir.Model, graph: ir.Graph) -> ir.Model:
+    graph.doc_string = source.graph.doc_string
+    graph.metadata_props.update(source.graph.metadata_props)
+    return ir.Model(
+        graph,
+        ir_version=IR_VERSION,
+        producer_name=source.producer_name,
+        producer_version=source.producer_version,
+        domain=source.domain,
+        model_version=source.model_version,
+        doc_string=source.doc_string,
+        metadata_props=dict(source.metadata_props),
+    )

@@ -1,0 +1,123 @@
+"""Folding constant arithmetic and padding into the layers beside them."""
+
+import numpy as np
+
+from ...arrays import Array
+from .editing import Rewrite, Step, made_by, only_made_by, with_constant
+from .tensor import Tensor, integers, known
+
+_ARITHMETIC = ("Add", "Sub", "Mul", "Div")
+
+
+def _affine(step: Step) -> tuple[Tensor, Array, Array] | None:
+    """The step as `x * scale + shift`."""
+    operands = with_constant(step)
+    if operands is None or not step.output.is_float or operands[0].shape != step.output.shape:
+        return None
+    x, constant = operands[0], known(operands[1], "operand")
+    if step.op_type in ("Add", "Sub"):
+        scale, shift = np.ones((), np.float32), constant if step.op_type == "Add" else -constant
+    else:
+        with np.errstate(all="ignore"):
+            scale, shift = constant if step.op_type == "Mul" else 1 / constant, np.zeros((), np.float32)
+    return (x, scale, shift) if np.isfinite(scale).all() and np.isfinite(shift).all() else None
+
+
+def _by_channel(array: Array, shape: tuple[int, ...], layer_shape: tuple[int, ...]) -> Array | None:
+    """One number for each of a layer's channels, if that is all that `array` holds when it is spread over `shape`."""
+    if array.size == 1:
+        return np.full(layer_shape[1], array.item(), np.float32)
+    sizes = (1,) * (len(shape) - array.ndim) + array.shape
+    axis = int(np.argmax(sizes))
+    same_axis = np.prod(shape[:axis]) == layer_shape[0] and shape[axis] == layer_shape[1]
+    return array.ravel() if same_axis and array.size == shape[axis] else None
+
+
+def into_layer_before(step: Step) -> Tensor | None:
+    """layer -> (Reshape) -> x * scale + shift   =>   layer with its filters scaled and its bias moved"""
+    if (affine := _affine(step)) is None:
+        return None
+    x = affine[0]
+    reshape = only_made_by(x, "Reshape")
+    layer = only_made_by(reshape.inputs[0] if reshape else x, "Conv", "ConvTranspose", "Gemm")
+    if layer is None:
+        return None
+    scale, shift = (_by_channel(each, x.shape, layer.output.shape) for each in affine[1:])
+    if scale is None or shift is None:
+        return None
+    source, weight, bias = layer.inputs
+    if (scale != 1).any():
+        weight = weight * _over_filters(scale, layer)
+    return layer.redo(source, weight, bias * scale + shift).reshape(*x.shape)
+
+
+def _over_filters(scale: Array, layer: Step) -> Array:
+    weight = layer.inputs[1]
+    if layer.op_type != "ConvTranspose":
+        return scale.reshape(-1, *[1] * (weight.rank - 1))
+    groups = layer.attributes["group"]
+    return np.repeat(scale.reshape(groups, -1, 1, 1), weight.shape[0] // groups, axis=0)
+
+
+def into_layer_after(layer: Step) -> Tensor | None:
+    """x * scale + shift -> (Reshape) -> layer   =>   layer. A shift cannot pass padding, which it would not reach."""
+    source, weight, bias = layer.inputs
+    reshape = only_made_by(source, "Reshape")
+    step = only_made_by(reshape.inputs[0] if reshape else source, *_ARITHMETIC)
+    if step is None or (affine := _affine(step)) is None:
+        return None
+    x = affine[0]
+    scale, shift = (_by_channel(each, x.shape, source.shape) for each in affine[1:])
+    if scale is None or shift is None or (shift.any() and any(layer.attributes.get("pads", ()))):
+        return None
+    if made_by(x, "DequantizeLinear"):
+        return None  # its weights would leave the levels that the source gave them
+    groups = layer.attributes.get("group", 1)
+
+    def over_inputs(values: Array) -> Array:
+        return np.repeat(values.reshape(groups, -1, *[1] * (weight.rank - 2)), weight.shape[0] // groups, axis=0)
+
+    if shift.any():
+        moved = known(weight, "weights") * over_inputs(shift)
+        return layer.redo(x.reshape(*source.shape), weight, bias + moved.reshape(len(moved), -1).sum(1, np.float64))
+    return layer.redo(x.reshape(*source.shape), weight * over_inputs(scale))
+
+
+def padding_into_conv(conv: Step) -> Tensor | None:
+    """Pad with zeros -> (Reshape to height 1) -> Conv   =>   Conv with pads"""
+    reshape = made_by(conv.inputs[0], "Reshape")
+    pad = made_by(reshape.inputs[0] if reshape else conv.inputs[0], "Pad")
+    if pad is None or pad.attributes["mode"] != "constant" or pad.inputs[2].scalar != 0:
+        return None
+    x, amounts = pad.inputs[0], np.reshape(integers(pad.inputs[1], "amounts"), (2, -1))
+    if reshape and (x.rank != 3 or conv.inputs[0].shape != (*pad.output.shape[:2], 1, pad.output.shape[2])):
+        return None
+    if amounts[:, :2].any():
+        return None
+    if reshape:
+        x, amounts = x.unsqueeze(2), np.insert(amounts, 2, 0, axis=1)
+    return conv.redo(x, pads=(amounts[:, 2:].ravel() + conv.attributes["pads"]).tolist())
+
+
+def drop_neutral(step: Step) -> Tensor | None:
+    """x + 0 and x * 1   =>   x"""
+    affine = _affine(step)
+    return affine[0] if affine and (affine[1] == 1).all() and not affine[2].any() else None
+
+
+def merge_constants(step: Step) -> Tensor | None:
+    """(x * a) * b   =>   x * (a * b), and likewise for sums. A division by a constant becomes a product."""
+    if (outer := _affine(step)) is None:
+        return None
+    scales = step.op_type in ("Mul", "Div")
+    first = only_made_by(outer[0], "Mul") if scales else None
+    if first and (inner := _affine(first)):
+        return inner[0] * (inner[1] * outer[1])
+    return None
+
+
+REWRITES: dict[str, list[Rewrite]] = {
+    **{op_type: [drop_neutral, into_layer_before, merge_constants] for op_type in _ARITHMETIC},
+    "Conv": [padding_into_conv, into_layer_after],
+    "Gemm": [into_layer_after],
+}

@@ -1,0 +1,106 @@
+"""Writing nodes into a graph in the normal form."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ...arrays import Array
+from .folding import fold
+from .inference import OPSET, infer_node
+from .tensor import Tensor
+
+STEPS = "edgecc.steps"
+"""In the `meta` of a constant that was stored as integers: the step between levels, for each of its elements."""
+
+_KEEP_STEPS = frozenset({"Reshape", "Transpose", "Slice", "Gather", "Mul"})
+_LAYERS = frozenset({"Conv", "ConvTranspose", "Gemm"})
+
+
+class Names:
+    """Hands out each name once."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+        self._repeats: Counter[str] = Counter()
+
+    def claim(self, wanted: str) -> str:
+        name = wanted
+        while name in self._taken:
+            self._repeats[wanted] += 1
+            name = f"{wanted}.{self._repeats[wanted]}"
+        self._taken.add(name)
+        return name
+
+
+class Builder:
+    """Every node has its shape as soon as it is written, and a node of constants is computed instead.
+
+    So one walk over a source reaches the fixed point of shape inference and constant folding.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.graph = ir.Graph([], [], nodes=[], opset_imports={"": OPSET}, name=name)
+        self.node_names, self.value_names = Names(), Names()
+        self.written: list[ir.Node] = []
+        """The nodes written since `begin`."""
+        self._scope = ""
+        self._before: ir.Node | None = None
+
+    def begin(self, scope: str, before: ir.Node | None = None) -> None:
+        """Start on the nodes that stand for `scope`. They go before a given node, or at the end."""
+        self._scope, self._before, self.written = scope, before, []
+
+    def main_node(self) -> ir.Node | None:
+        """Of the nodes written since `begin`, the one that should bear the name of what they stand for."""
+        layers = [node for node in self.written if node.op_type in _LAYERS]
+        working = [node for node in self.written if node.op_type != "Reshape"]
+        return next(iter(layers or working[::-1] or self.written), None)
+
+    def tensor(self, value: ir.Value | None) -> Tensor:
+        assert value is not None
+        return Tensor(self, value)
+
+    def constant(self, array: Array, name: str | None = None) -> Tensor:
+        tensor = ir.Tensor(array)
+        return Tensor(self, ir.val(name, tensor.dtype, array.shape, const_value=tensor))
+
+    def integers(self, values: Sequence[int] | Array | int) -> Tensor:
+        return self.constant(np.asarray(values, np.int64))
+
+    def emit(self, op_type: str, inputs: Sequence[Tensor], outputs: int = 1, **attributes: Any) -> list[Tensor]:
+        arrays = [array for tensor in inputs if (array := tensor.array) is not None]
+        if len(arrays) < len(inputs):
+            return self.write(op_type, inputs, outputs, **attributes)
+        results = [self.constant(array) for array in fold(op_type, arrays, attributes, outputs)]
+        if op_type in _KEEP_STEPS and (steps := inputs[0].value.meta.get(STEPS)) is not None:
+            results[0].value.meta[STEPS] = np.abs(fold(op_type, [steps, *arrays[1:]], attributes)[0])
+        return results
+
+    def write(self, op_type: str, inputs: Sequence[Tensor], outputs: int = 1, **attributes: Any) -> list[Tensor]:
+        """Write a node, even one that could be folded."""
+        name = self.node_names.claim(f"{self._scope}/{op_type}")
+        node = ir.node(op_type, [tensor.value for tensor in inputs], attributes, num_outputs=outputs, name=name)
+        infer_node(node)
+        for value in node.outputs:
+            value.name = self.value_names.claim(f"{name}_output")
+        if self._before is None:
+            self.graph.append(node)
+        else:
+            self.graph.insert_before(self._before, node)
+        self.written.append(node)
+        return [Tensor(self, value) for value in node.outputs]
+
+    def register_constants(self) -> None:
+        """Make initializers of the constants that are still in use, once the graph is final."""
+        for node in self.graph:
+            for index, value in enumerate(node.inputs):
+                if value is None or value.const_value is None or value.is_initializer():
+                    continue
+                name = self.value_names.claim(value.name or f"{node.name}.input{index}")
+                value.const_value = ir.Tensor(np.asarray(value.const_value.numpy(), order="C"), name=name)
+                value.name = name
+                value.meta.clear()
+                self.graph.register_initializer(value)

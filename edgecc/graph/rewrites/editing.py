@@ -1,0 +1,98 @@
+"""Looking at and replacing nodes in a graph under construction."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from ..values import name_of
+from .builder import Builder
+from .tensor import UNKNOWN, Tensor
+
+
+class Step:
+    """A node, seen through tensors."""
+
+    def __init__(self, build: Builder, node: ir.Node) -> None:
+        self.node = node
+        self.op_type = node.op_type
+        self.inputs = [build.tensor(value) for value in node.inputs]
+        self.output = build.tensor(node.outputs[0])
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return {name: attribute.value for name, attribute in self.node.attributes.items()}
+
+    def redo(self, *inputs: Tensor, **changes: Any) -> Tensor:
+        """The same step, under the same name, with new leading inputs or attributes."""
+        build = self.output.build
+        (result,) = build.emit(self.op_type, [*inputs, *self.inputs[len(inputs) :]], **self.attributes | changes)
+        if (node := result.value.producer()) is not None:
+            node.name, self.node.name = self.node.name, node.name
+            node.meta.update(self.node.meta)
+            build.written.remove(node)
+        return result
+
+
+Rewrite = Callable[[Step], Tensor | None]
+"""Gives what a step's output should be replaced with, or None, having written nothing, to leave it."""
+
+
+def made_by(x: Tensor, *op_types: str) -> Step | None:
+    node = x.value.producer()
+    return Step(x.build, node) if node is not None and node.op_type in op_types else None
+
+
+def only_made_by(x: Tensor, *op_types: str) -> Step | None:
+    """The step that makes `x`, if `x` has a single reader, so that the step may be changed for it."""
+    return made_by(x, *op_types) if len(x.value.consumers()) == 1 and not x.value.is_graph_output() else None
+
+
+def with_constant(step: Step) -> tuple[Tensor, Tensor] | None:
+    """The variable and constant operands of an Add, Mul, Sub or Div, unless it is the constant that is reduced."""
+    left, right = step.inputs
+    if right.array is not None:
+        return left, right
+    return (right, left) if left.array is not None and step.op_type in ("Add", "Mul") else None
+
+
+def apply_rewrites(build: Builder, rewrites: Mapping[str, Sequence[Rewrite]]) -> None:
+    """Rewrite nodes, by their operator, until nothing changes."""
+    while sum(_rewrite(build, node, rewrites.get(node.op_type, ())) for node in build.graph):
+        pass
+
+
+def _rewrite(build: Builder, node: ir.Node, rewrites: Sequence[Rewrite]) -> bool:
+    if not rewrites or node.graph is None:
+        return False
+    step = Step(build, node)
+    if any(UNKNOWN in each.shape for each in (step.output, *step.inputs)):
+        return False
+    name = name_of(node)
+    build.begin(name, before=node)
+    for rewrite in rewrites:
+        if (result := rewrite(step)) is not None:
+            assert result.shape == step.output.shape, f"{rewrite} changed the shape of {name}"
+            if node.name == name and (main := build.main_node()) is not None:
+                main.name = name
+            replace(step.output, result)
+            return True
+    return False
+
+
+def replace(old: Tensor, new: Tensor) -> None:
+    """Make the readers of `old` read `new`, and drop what is then dead. An unread `new` takes the old name."""
+    if new.value.producer() is not None and not new.value.uses() and not new.value.is_graph_output():
+        new.value.name = old.value.name
+    old.value.replace_all_uses_with(new.value, replace_graph_outputs=True)
+    remove_dead([old.value.producer()])
+
+
+def remove_dead(candidates: Iterable[ir.Node | None]) -> None:
+    pending = list(candidates)
+    while pending:
+        node = pending.pop()
+        if node is None or node.graph is None or any(out.uses() or out.is_graph_output() for out in node.outputs):
+            continue
+        pending.extend(node.predecessors())
+        node.graph.remove(node, safe=True)

@@ -1,0 +1,2 @@
+def dynamic_layer(node, look_up):
+    return None

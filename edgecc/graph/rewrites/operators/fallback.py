@@ -1,0 +1,101 @@
+"""Operators with no rule of their own: computed now if their inputs are constant, or else expanded as ONNX defines."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
+
+from ..builder import Builder
+from ..inference import IR_VERSION
+from ..registry import CannotRewriteError, require
+from ..tensor import Tensor
+from ..types import working_array
+
+NO_RULE = "edgecc has no rule for this operator"
+
+CONSTANT_ONLY = frozenset({"BlackmanWindow", "HammingWindow", "HannWindow", "MelWeightMatrix", "NonZero", "Unique"})
+"""Operators that are common in constant subgraphs, and cannot be computed at run time."""
+
+_RANDOM = frozenset(
+    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+)
+
+
+def may_apply(node: ir.Node, opset: int) -> bool:
+    """Whether the node has a chance, for when its inputs are not known."""
+    schema = _schema(node, opset)
+    return schema is not None and (schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
+
+
+def rewrite(build: Builder, node: ir.Node, inputs: Sequence[Any], opset: int, run: Callable[..., Any]) -> Any:
+    require(node.op_type not in _RANDOM, "its result is random")
+    schema = _schema(node, opset)
+    if schema is None or not all(each is None or isinstance(each, Tensor) for each in inputs):
+        raise CannotRewriteError(NO_RULE)
+    proto = ir.serde.serialize_node(node)
+    proto.input[:] = ["" if each is None else f"in{index}" for index, each in enumerate(inputs)]
+    proto.output[:] = [(value.name and f"out{index}") or "" for index, value in enumerate(node.outputs)]
+    given = {name: each for name, each in zip(proto.input, inputs, strict=True) if name}
+    if all(each.array is not None for each in given.values()):
+        results = _evaluate(build, proto, given, opset)
+    else:
+        require(node.op_type not in CONSTANT_ONLY, "the size of its result depends on the data")
+        require(may_apply(node, opset), NO_RULE)
+        results = run(_expand(schema, proto, given, opset), list(given.values()))
+    remaining = iter(results)
+    return [next(remaining) if name else None for name in proto.output]
+
+
+def _schema(node: ir.Node, opset: int) -> onnx.defs.OpSchema | None:
+    known = not node.domain and onnx.defs.has(node.op_type, opset)
+    return onnx.defs.get_schema(node.op_type, opset) if known else None
+
+
+def _evaluate(build: Builder, node: onnx.NodeProto, inputs: dict[str, Tensor], opset: int) -> list[Tensor]:
+    from onnx.reference import ReferenceEvaluator
+
+    feed = {name: each.array for name, each in inputs.items()}
+    try:
+        arrays = ReferenceEvaluator(_model_of(node, inputs, opset)).run(None, feed)
+    except (RuntimeError, TypeError, ImportError) as error:
+        raise CannotRewriteError(NO_RULE) from error
+    return [build.constant(working_array(ir.tensor(np.asarray(array)))) for array in arrays]
+
+
+def _expand(schema: Any, node: onnx.NodeProto, inputs: dict[str, Tensor], opset: int) -> ir.Graph:
+    """The operator's body, from its schema, with this node's attributes filled in."""
+    for name, attribute in schema.attributes.items():
+        if attribute.default_value.name and all(given.name != name for given in node.attribute):
+            node.attribute.append(attribute.default_value)
+    model = _model_of(node, inputs, opset)
+    if schema.has_function:
+        body = schema.function_body
+    else:
+        types = {each.name: each.type.SerializeToString() for each in model.graph.input}
+        serialised = schema.get_context_dependent_function(
+            node.SerializeToString(), [types.get(name, b"") for name in node.input]
+        )
+        body = onnx.FunctionProto.FromString(serialised)
+    require(body.node, NO_RULE)
+    body.domain = model.graph.node[0].domain = "schema"
+    model.functions.append(body)
+    return InlinePass()(ir.from_proto(_with_opset(model, opset))).model.graph
+
+
+def _with_opset(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
+    for imported in model.functions[0].opset_import:
+        imported.version = opset
+    return model
+
+
+def _model_of(node: onnx.NodeProto, inputs: dict[str, Tensor], opset: int) -> onnx.ModelProto:
+    ports = [
+        onnx.helper.make_tensor_value_info(name, ir.DataType.from_numpy(each.dtype), each.shape)
+        for name, each in inputs.items()
+    ]
+    results = [onnx.ValueInfoProto(name=name) for name in node.output if name]
+    graph = onnx.helper.make_graph([node], node.op_type, ports, results)
+    return onnx.helper.make_model(graph, ir_version=IR_VERSION, opset_imports=[onnx.helper.make_opsetid("", opset)])

@@ -1,0 +1,121 @@
+"""Pools of any rank and geometry, as two-dimensional ones with explicit padding."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..registry import rule
+from ..tensor import Tensor
+from .elementwise import maximum, power, total
+from .windows import Slide, require_room, slides_of, window_attributes
+
+_LOWEST = float(np.finfo(np.float32).min)
+
+
+@rule("GlobalAveragePool")
+def global_average_pool(x: Tensor) -> Tensor:
+    return x.reduce("ReduceMean", range(2, x.rank))
+
+
+@rule("GlobalMaxPool")
+def global_max_pool(x: Tensor) -> Tensor:
+    return x.reduce("ReduceMax", range(2, x.rank))
+
+
+@rule("GlobalLpPool")
+def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
+    return power(power(x.op("Abs"), x.like(p)).reduce("ReduceSum", range(2, x.rank)), x.like(1 / p))
+
+
+@rule("MaxPool", note="without the indices output")
+def max_pool(
+    x: Tensor, *, kernel_shape: Sequence[int], ceil_mode: int = 0, storage_order: int = 0, **window: Any
+) -> Tensor:
+    slides = slides_of(x.shape[2:], kernel_shape, **window)
+    return _pool("MaxPool", x, _rounded_up(x, slides) if ceil_mode else slides)
+
+
+@rule("AveragePool")
+def average_pool(
+    x: Tensor, *, kernel_shape: Sequence[int], ceil_mode: int = 0, count_include_pad: int = 0, **window: Any
+) -> Tensor:
+    given = slides_of(x.shape[2:], kernel_shape, **window)
+    slides = _rounded_up(x, given) if ceil_mode else given
+    if count_include_pad:
+        # What rounding up adds is never counted, so it stays with the pool.
+        after = [min(old.after, new.after) for old, new in zip(given, slides, strict=True)]
+        x = x.pad([slide.before for slide in slides], after)
+        slides = [replace(slide, before=0, after=slide.after - pad) for slide, pad in zip(slides, after, strict=True)]
+    return _pool("AveragePool", x, slides)
+
+
+@rule("LpPool")
+def lp_pool(x: Tensor, *, kernel_shape: Sequence[int], ceil_mode: int = 0, p: int = 2, **window: Any) -> Tensor:
+    slides = slides_of(x.shape[2:], kernel_shape, **window)
+    slides = _rounded_up(x, slides) if ceil_mode else slides
+    powers = power(x.op("Abs"), x.like(p)).pad([each.before for each in slides], [each.after for each in slides])
+    mean = _pool("AveragePool", powers, [replace(slide, before=0, after=0) for slide in slides])
+    return power(mean * math.prod(kernel_shape), x.like(1 / p))
+
+
+def _rounded_up(x: Tensor, slides: Sequence[Slide]) -> list[Slide]:
+    """`ceil_mode` as padding at the end. A window that would start in that padding is left out."""
+    padded = []
+    for size, slide in zip(x.shape[2:], slides, strict=True):
+        last = -(-(size + slide.before + slide.after - slide.span) // slide.stride) * slide.stride
+        if last >= size + slide.before:
+            last -= slide.stride
+        padded.append(replace(slide, after=max(last + slide.span - size - slide.before, 0)))
+    return padded
+
+
+def _pool(op_type: str, x: Tensor, slides: Sequence[Slide]) -> Tensor:
+    require_room(x.shape[2:], slides)
+    if (
+        all(
+            slide.kernel == size and not slide.before + slide.after
+            for size, slide in zip(x.shape[2:], slides, strict=True)
+        )
+        and x.is_float
+    ):
+        return global_max_pool(x) if op_type == "MaxPool" else global_average_pool(x)
+    if x.rank == 4 and all(map(_is_plain, slides)):
+        return _pool_2d(op_type, x, slides)
+    # A maximum or mean over a box can be taken one axis at a time.
+    for axis, slide in enumerate(slides, 2):
+        if not _is_plain(slide):
+            x = _pool_by_taps(op_type, x, axis, slide)
+        elif axis == x.rank - 1:
+            rows = _pool_2d(op_type, x.reshape(*x.shape[:2], -1, x.shape[axis]), [Slide(), slide])
+            x = rows.reshape(*x.shape[:axis], -1)
+        else:
+            planes = x.reshape(x.shape[0], math.prod(x.shape[1:axis]), x.shape[axis], -1)
+            x = _pool_2d(op_type, planes, [slide, Slide()]).reshape(*x.shape[:axis], -1, *x.shape[axis + 1 :])
+    return x
+
+
+def _is_plain(slide: Slide) -> bool:
+    return slide.span == slide.kernel and max(slide.before, slide.after) < slide.kernel
+
+
+def _pool_2d(op_type: str, x: Tensor, slides: Sequence[Slide]) -> Tensor:
+    if all(slide.kernel == 1 for slide in slides):
+        return x.select({axis: slide.tap(0, x.shape[axis]) for axis, slide in enumerate(slides, 2)})
+    attributes = window_attributes(slides)
+    del attributes["dilations"]
+    return x.op(op_type, **attributes)
+
+
+def _pool_by_taps(op_type: str, x: Tensor, axis: int, slide: Slide) -> Tensor:
+    size, later = x.shape[axis], [0] * (x.rank - axis - 1)
+    taps = [slide.tap(index, size) for index in range(slide.kernel)]
+    fill = 0 if op_type == "AveragePool" else _LOWEST if x.is_float else np.iinfo(x.dtype).min
+    padded = x.pad([slide.before, *later], [slide.after, *later], fill)
+    terms = [padded.select({axis: tap}) for tap in taps]
+    if op_type == "MaxPool":
+        return maximum(*terms)
+    counts = np.pad(np.ones(size), (slide.before, slide.after))[np.array(taps)].sum(0)
+    return total(*terms) * (1 / np.maximum(counts, 1)).reshape(-1, *[1] * len(later))

@@ -1,0 +1,164 @@
+"""One walk over a source graph, of any opset, that writes its equal in the normal form."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from ...errors import Refusal
+from .builder import Builder
+from .operators import fallback
+from .operators.dynamic_quantization import dynamic_layer
+from .registry import RULES, CannotRewriteError, require
+from .tensor import UNKNOWN, Tensor
+from .types import working_array
+
+# Stands for the result of a refused node. The walk goes on past it, so that every refusal is reported at once.
+_LOST = object()
+_MALFORMED = (
+    ValueError,
+    IndexError,
+    ZeroDivisionError,
+    onnx.shape_inference.InferenceError,
+    onnx.checker.ValidationError,
+)
+
+Scope = ChainMap[ir.Value, Any]
+"""What each source value has become: a tensor, a list of them for a sequence, or None for an empty optional."""
+
+
+class Translator:
+    def __init__(self, build: Builder, model: ir.Model) -> None:
+        self.refusals: list[Refusal] = []
+        self._build = build
+        self._opset = model.opset_imports.get("", model.opset_imports.get("ai.onnx", 1))
+        self._caller: list[str] = []
+
+    def run(self, outer: Scope, graph: ir.Graph, inputs: Sequence[Any]) -> list[Any]:
+        """Translate a graph or subgraph, and return what its outputs have become."""
+        fed = [value for value in graph.inputs if not value.is_initializer()]
+        scope = outer.new_child(dict(zip(fed, inputs, strict=True)))
+        for node in _live_nodes(graph):
+            scope.update(zip(node.outputs, self._translate(node, scope), strict=False))
+        return [self._look_up(scope, value) for value in graph.outputs]
+
+    def _look_up(self, scope: Scope, value: ir.Value | None) -> Any:
+        if value is None:
+            return None
+        if value not in scope:
+            if value.const_value is None:
+                raise CannotRewriteError(f"nothing before it computes {value.name!r}")
+            scope.maps[-1][value] = self._build.constant(working_array(value.const_value), value.name)
+        return scope[value]
+
+    def _translate(self, node: ir.Node, scope: Scope) -> Sequence[Any]:
+        name = "/".join([*self._caller, node.name or next((out.name for out in node.outputs if out.name), "node")])
+        inputs: list[Any] = []
+        try:
+            inputs = [self._look_up(scope, value) for value in node.inputs]
+            if any(each is _LOST for each in inputs):
+                require(_operator(node) in RULES or fallback.may_apply(node, self._opset), fallback.NO_RULE)
+                return [_LOST] * len(node.outputs)
+            self._build.begin(name)
+            results = self._rewrite(node, name, inputs, scope)
+            self._keep_names(node, name, results)
+            return results
+        except _LostInsideError:
+            return [_LOST] * len(node.outputs)
+        except CannotRewriteError as error:
+            reason = str(error)
+        except _MALFORMED as error:
+            shapes = ", ".join(str(list(each.shape)) for each in inputs if isinstance(each, Tensor))
+            reason = f"it cannot run on inputs of shape {shapes}: {str(error).strip().splitlines()[0]}"
+        self.refusals.append(Refusal(name, _operator(node), reason))
+        return [self._placeholder(value) for value in node.outputs]
+
+    def _rewrite(self, node: ir.Node, name: str, inputs: list[Any], scope: Scope) -> Sequence[Any]:
+        if (layer := dynamic_layer(node, partial(self._look_up, scope))) is not None:
+            return [layer]
+        run = partial(self._run_inside, name, scope)
+        rule = RULES.get(_operator(node))
+        if not (rule and rule.any_size):
+            sized = all(UNKNOWN not in each.shape for each in inputs if isinstance(each, Tensor))
+            require(sized, "the size of its input depends on the data")
+        if rule is None:
+            return fallback.rewrite(self._build, node, inputs, self._opset, run)
+        outputs = max((index + 1 for index, value in enumerate(node.outputs) if _is_read(value)), default=1)
+        offered = {"opset": self._opset, "outputs": len(node.outputs), "build": self._build, "run": run}
+        wanted = {key: value for key, value in offered.items() if key in rule.signature.parameters}
+        while inputs and inputs[-1] is None and node.inputs[len(inputs) - 1] is None:
+            inputs = inputs[:-1]
+        try:
+            arguments = rule.signature.bind(*inputs, **attributes_of(node), **wanted)
+        except TypeError as error:
+            raise CannotRewriteError(f"its inputs and attributes are not those of the operator: {error}") from None
+        result = rule.function(*arguments.args, **arguments.kwargs)
+        results = result if isinstance(result, tuple) else (result,)
+        require(len(results) >= outputs, f"only its first {len(results)} output(s) can be computed")
+        return results
+
+    def _run_inside(self, caller: str, scope: Scope, graph: ir.Graph, inputs: Sequence[Any] = ()) -> list[Any]:
+        outer, self._caller = self._caller, [caller]
+        try:
+            results = self.run(scope, graph, inputs)
+        finally:
+            self._caller = outer
+            self._build.begin(caller)
+        if any(each is _LOST for each in results):
+            raise _LostInsideError
+        return results
+
+    def _keep_names(self, node: ir.Node, name: str, results: Sequence[Any]) -> None:
+        if (main := self._build.main_node()) is None:
+            return
+        main.name = self._build.node_names.claim(name)
+        written = set(self._build.written)
+        for source, result in zip(node.outputs, results, strict=False):
+            if source.name and isinstance(result, Tensor) and result.value.producer() in written:
+                result.value.name = self._build.value_names.claim(source.name)
+
+    def _placeholder(self, source: ir.Value) -> Any:
+        """A refused node's output, good enough to check later nodes with if the file says what shape it has."""
+        if source.shape is None or not source.shape.is_static() or source.dtype != ir.DataType.FLOAT:
+            return _LOST
+        return self._build.tensor(ir.val(source.name, source.dtype, source.shape))
+
+
+class _LostInsideError(Exception):
+    """A node inside a subgraph was refused, and has been reported."""
+
+
+def attributes_of(node: ir.Node) -> Mapping[str, Any]:
+    return {name: attribute.value for name, attribute in node.attributes.items() if attribute.value is not None}
+
+
+def _operator(node: ir.Node) -> str:
+    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+
+
+def _is_read(value: ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()
+
+
+def _live_nodes(graph: ir.Graph) -> list[ir.Node]:
+    """The nodes that the outputs depend on, in order."""
+    needed, live = set(graph.outputs), []
+    for node in reversed(graph):
+        if not needed.isdisjoint(node.outputs):
+            live.append(node)
+            needed.update(_reads(node))
+    return live[::-1]
+
+
+def _reads(node: ir.Node) -> Iterator[ir.Value]:
+    yield from (value for value in node.inputs if value is not None)
+    for attribute in node.attributes.values():
+        if attribute.type == ir.AttributeType.GRAPH:
+            yield from attribute.as_graph().outputs
+            for inner in attribute.as_graph():
+                yield from _reads(inner)
