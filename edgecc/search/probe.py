@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from ..graph.layers import layers_of
-from ..graph.torch_graph import Hook, TorchGraph, as_tensor, sample_bytes
+from ..graph.torch_graph import Hook, TorchGraph, as_tensor
 from ..graph.values import name_of
 from ..options import Effort
 from ..quality.metric import damage
+from .workload import work_of
 
 if TYPE_CHECKING:
     import onnx_ir as ir
@@ -22,8 +22,7 @@ if TYPE_CHECKING:
 
 _SAMPLES = {Effort.QUICK: 16, Effort.NORMAL: 32, Effort.THOROUGH: 48}
 # A model that takes more work than this gets fewer samples, and one that takes less gets more.
-_TYPICAL_MACS = 2e9
-_MACS_PER_ACTIVATION_BYTE = 25
+_TYPICAL_WORK = 2e9
 _FEWEST, _MOST = 1 / 4, 3 / 2
 _CACHE_BYTES = 512 * 2**20
 
@@ -86,7 +85,5 @@ class Probe:
 
 
 def _sample_count(study: Study) -> int:
-    macs = sum(layer.shape.macs for layer in layers_of(study.model))
-    moved = sum(sample_bytes(value) for node in study.model.graph for value in node.outputs)
-    share = _TYPICAL_MACS / max(macs, moved * _MACS_PER_ACTIVATION_BYTE, 1)
+    share = _TYPICAL_WORK / work_of(study.model)
     return round(_SAMPLES[study.effort] * min(max(share, _FEWEST), _MOST))

@@ -1,0 +1,5 @@
+"""Structured pruning: channels, attention heads and feed-forward width."""
+
+from .technique import PruneChannels
+
+__all__ = ["PruneChannels"]

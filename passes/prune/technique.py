@@ -1,0 +1,170 @@
+"""Proposing widths for each channel group, and cutting the model to those that the planner takes."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import onnx_ir as ir
+import torch
+
+from edgecc.arrays import Array
+from edgecc.graph.groups import ChannelGroup, ChannelMap, map_channels
+from edgecc.graph.groups_removal import remove_units
+from edgecc.graph.groups_tracing import FROZEN
+from edgecc.graph.layers import Layer, layers_of, set_weights
+from edgecc.graph.torch_graph import as_tensor
+from edgecc.graph.values import name_of
+from edgecc.plugins import unknown_name
+from edgecc.progress import track
+from edgecc.search.choices import Choice, Cut, Kind, Variable, Width
+from edgecc.search.statistics import LayerStatistics
+from edgecc.search.study import Study
+
+from .criteria import CRITERIA, Writer
+from .readers import Reader, compensated
+
+# Close together at first, where most plans stop.
+_REMOVED_SHARES = np.array([1, 2, 3, 4, 6, 8, 10, 12, 16, 20, 24]) / 32
+_HARMLESS_SHARE = 1e-5
+
+
+class PruneChannels:
+    """Remove channels from every layer that they pass through.
+
+        Conv (C -> M) -> depthwise (M) -> Conv (M -> O)   =>   Conv (C -> m) -> depthwise (m) -> Conv (m -> O)
+
+    The layers that read a removed channel predict it from those that remain, so only its unpredictable part is lost.
+    """
+
+    name = "prune"
+    kind = Kind.WIDTH
+
+    def __init__(self, study: Study, criterion: str = "reconstruction") -> None:
+        if criterion not in CRITERIA:
+            raise unknown_name("pruning criterion", criterion, CRITERIA)
+        self._study = study
+        self._criterion = CRITERIA[criterion]
+        self._layers = layers_of(study.model)
+        self._channels = map_channels(study.model, study.frozen)
+        self._orders: dict[str, Array] = {}
+
+    def propose(self) -> Iterator[Choice]:
+        for group in track(self._channels.groups, "Ranking channels"):
+            writers = self._writers(group)
+            step = self._step(writers)
+            if len(group) <= step or not (readers := self._readers(group)):
+                continue
+            order = self._criterion(writers, readers)
+            self._orders[group.name] = group.units[order.numpy()]
+            damages = torch.stack([reader.damages(order) for reader in readers]).sum(dim=0).cumsum(dim=0).numpy()
+            for kept in _widths(damages, step):
+                damage = float(damages[len(group) - kept - 1])
+                yield Choice(Variable(self.kind, group.name), self.name, self._width(group, kept), damage)
+
+    def trial(self, choice: Choice) -> float:
+        model, removed = self._study.model.clone(), self._removed([choice])
+        narrowed = self._channels.survivors(removed)
+        start = next(node.name for node in model.graph if node.outputs[0].name in narrowed)
+        _prune(model, self._channels, removed, self._layers, self._study.statistics)
+        return self._study.probe.damage(model, start=start)
+
+    def rewrite(self, choices: Sequence[Choice]) -> ir.passes.PassBase:
+        return _Prune(self._study, self._channels.survivors(self._removed(choices)))
+
+    def _removed(self, choices: Sequence[Choice]) -> Array:
+        removed = [np.zeros(0, np.int64)]
+        for choice in choices:
+            assert isinstance(choice.setting, Width)
+            removed.append(self._orders[choice.variable.name][: -choice.setting.kept])
+        return np.concatenate(removed)
+
+    def _writers(self, group: ChannelGroup) -> list[Writer]:
+        return [
+            Writer(layer, as_tensor(self._channels.channels(group, layer.output_name)))
+            for layer in self._layers
+            if layer.output_name in group.values
+        ]
+
+    def _readers(self, group: ChannelGroup) -> list[Reader]:
+        """None at all if one of them was not observed, since the damage would be unknown."""
+        readers = []
+        for layer in self._layers:
+            if layer.input_name in group.values and not layer.shape.depthwise:
+                if (statistics := self._study.statistics.get(layer.name)) is None:
+                    return []
+                channels = self._channels.channels(group, layer.input_name)
+                in_first_group = channels[:, : channels.shape[1] // layer.shape.groups]
+                readers.append(Reader(layer, statistics, as_tensor(in_first_group)))
+        return readers
+
+    def _step(self, writers: Sequence[Writer]) -> int:
+        """The fewest units that fill whole vectors in every layer: one, for attention heads."""
+        per_unit = [
+            writer.channels.shape[1] // (1 if writer.layer.shape.depthwise else writer.layer.shape.groups)
+            for writer in writers
+        ]
+        return self._study.channel_step // math.gcd(self._study.channel_step, *(per_unit or [1]))
+
+    def _width(self, group: ChannelGroup, kept: int) -> Width:
+        lost = {value: count * (len(group) - kept) for value, count in group.values.items()}
+        cuts = [
+            Cut(layer.name, lost.get(layer.input_name, 0), lost.get(layer.output_name, 0))
+            for layer in self._layers
+            if layer.input_name in lost or layer.output_name in lost
+        ]
+        layers, others = {cut.layer for cut in cuts}, []
+        for node in self._study.model.graph:
+            if node.name not in layers and any(value.name in lost for value in node.outputs):
+                names = [name_of(value) for value in node.outputs if value.name in self._channels.tracks]
+                total = sum(len(self._channels.tracks[name].units) for name in names)
+                others.append((name_of(node), sum(lost.get(name, 0) for name in names) / total))
+        return Width(kept, len(group), tuple(cuts), tuple(others))
+
+
+def _widths(damages: Array, step: int) -> list[int]:
+    """The widths worth pricing, widest first, given the damage of each number of removals."""
+    total = len(damages)
+    widths = np.arange(step, total, step)
+    nearest = np.abs(widths[:, None] - total * (1 - _REMOVED_SHARES)).argmin(axis=0)
+    # Dead channels are free to remove, however many there are.
+    harmless = widths[damages[total - widths - 1] <= _HARMLESS_SHARE * damages[-1]][:1]
+    return sorted({*widths[nearest].tolist(), *harmless.tolist()}, reverse=True)
+
+
+class _Prune(ir.passes.InPlacePass):
+    """Keep only these channels of the source's values. Dropped blocks may have taken some of the values with them."""
+
+    def __init__(self, study: Study, survivors: Mapping[str, Array]) -> None:
+        super().__init__()
+        self._study = study
+        self._survivors = survivors
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        if not self._survivors:
+            return ir.passes.PassResult(model, modified=False)
+        channels = map_channels(model)
+        lost = [
+            np.delete(each.units, self._survivors[name])
+            for name, each in channels.tracks.items()
+            if name in self._survivors
+        ]
+        removed = np.setdiff1d(np.concatenate([[FROZEN], *lost]), [FROZEN])
+        _prune(model, channels, removed, layers_of(self._study.model), self._study.statistics)
+        return ir.passes.PassResult(model, modified=bool(len(removed)))
+
+
+def _prune(
+    model: ir.Model,
+    channels: ChannelMap,
+    removed: Array,
+    source_layers: Sequence[Layer],
+    statistics: Mapping[str, LayerStatistics],
+) -> None:
+    kept = channels.survivors(removed)
+    observed = {layer.name: layer.weight for layer in source_layers if layer.name in statistics}
+    for layer in layers_of(model):
+        # A layer that was merged with the one before it no longer reads what was observed.
+        unchanged = layer.input_name in kept and np.array_equal(layer.weight, observed.get(layer.name, ()))
+        if unchanged and not layer.shape.depthwise:
+            set_weights(layer.node, *compensated(layer, statistics[layer.name], kept[layer.input_name]))
+    remove_units(model, channels, removed)
