@@ -1,1 +1,56 @@
-"""A hardware-aware deployment compiler."""
+"""A hardware-aware deployment compiler.
+
+import edgecc
+report = edgecc.compile("model.onnx", target="pixel7", budget="30ms")
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .errors import EdgeccError, InputError, LoweringError, UnsupportedModelError
+
+if TYPE_CHECKING:
+    from .api import compile, run
+    from .evaluation import Evaluation, evaluate
+    from .inspection import devices, inspect
+    from .profiling import profile
+    from .report.schema import Report
+
+__all__ = [
+    "EdgeccError",
+    "Evaluation",
+    "InputError",
+    "LoweringError",
+    "Report",
+    "UnsupportedModelError",
+    "compile",
+    "devices",
+    "evaluate",
+    "inspect",
+    "profile",
+    "run",
+]
+
+# Imported on first use, so that the command line starts quickly.
+_HOMES = {
+    "Evaluation": "evaluation",
+    "Report": "report.schema",
+    "compile": "api",
+    "devices": "inspection",
+    "evaluate": "evaluation",
+    "inspect": "inspection",
+    "profile": "profiling",
+    "run": "api",
+}
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+if not TYPE_CHECKING:  # Type checkers would otherwise accept any name at all.
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f".{_HOMES[name]}", __name__), name)

@@ -1,9 +1,10 @@
 """Everything that a user can ask of a compilation, validated and in base units."""
 
 from enum import StrEnum, auto
+from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
 from .precision import Precision
 
@@ -23,7 +24,7 @@ class Limits(_Frozen):
     ram_bytes: int | None = None
     flash_bytes: int | None = None
     size_bytes: int | None = None
-    max_drop: float = 1.0
+    max_drop: float = Field(default=1.0, ge=0, allow_inf_nan=False)
 
 
 class Interface(_Frozen):
@@ -41,7 +42,7 @@ class Options(_Frozen):
     target: str
     limits: Limits = Limits()
     interface: Interface = Interface()
-    threads: int = 1
+    threads: PositiveInt = 1
     unit: Literal["cpu", "gpu"] = "cpu"
     backend: str | None = None
     """None for the device's default."""
@@ -54,7 +55,10 @@ class Options(_Frozen):
     effort: Effort = Effort.NORMAL
     metric: str | None = None
     preprocess: str | None = None
-    input_shapes: dict[str, tuple[int, ...]] = {}
+    labels: Literal["folders"] | None = None
+    classes: Path | None = None
+    """A file of class names, one a line, in the order of the model's scores."""
+    input_shapes: dict[str, tuple[PositiveInt, ...]] = {}
     outputs: tuple[str, ...] = ()
     device: str | None = None
-    seed: int = 0
+    seed: int = Field(default=0, ge=0, lt=2**32)

@@ -1,1 +1,69 @@
-"""The command line: parsing and printing only."""
+"""The command line: parsing and printing only. Heavy imports wait inside the commands, so that `--help` is quick."""
+
+import io
+import sys
+import traceback
+from collections.abc import Sequence
+from importlib import import_module
+
+import click
+
+from ..errors import EdgeccError, InputError
+from ..text import printable
+
+_COMMANDS = ("compile", "inspect", "run", "eval", "profile", "devices")
+_INTERRUPTED = 130
+_OUR_FAULT = "This is a fault in edgecc, not in your model. Please report it, with the command and the text above."
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = import_module(f".{cmd_name}", __name__).command
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(package_name="edgecc", message="edgecc %(version)s")
+def _edgecc() -> None:
+    """Compile an ONNX model into the most accurate artifact that fits a device and a budget.
+
+    \b
+      edgecc compile model.onnx --target pixel7 --budget 30ms
+    """
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit code."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        return _edgecc.main(arguments, prog_name="edgecc", standalone_mode=False) or 0
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return error.exit_code
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "edgecc"
+        return _fail(InputError(error.format_message(), f"See `{command} --help`."))
+    except (click.Abort, KeyboardInterrupt):
+        click.echo("interrupted", err=True)
+        return _INTERRUPTED
+    except EdgeccError as error:
+        return _fail(error)
+    except MemoryError:
+        return _fail(
+            InputError("this machine ran out of memory", "Free some, or give fewer samples or a smaller input.")
+        )
+    except Exception as error:
+        traceback.print_exc()
+        return _fail(EdgeccError(f"internal fault: {type(error).__name__}: {error}", _OUR_FAULT))
+
+
+def _fail(error: EdgeccError) -> int:
+    message = "\n".join(printable(line) for line in str(error).split("\n"))
+    click.echo(f"{click.style('error:', fg='red', bold=True)} {message}", err=True)
+    return error.exit_code

@@ -10,6 +10,11 @@ from ..options import Options
 from ..ports import Port
 from ..quality.accuracy import Accuracy
 
+REPORT_FILE = "report.json"
+PAGE_FILE = "report.html"
+PLAN_FILE = "plan.json"
+GRAPH_FILE = "model.onnx"
+
 
 class _Record(BaseModel):
     model_config = ConfigDict(frozen=True)
@@ -38,6 +43,8 @@ class SourceRecord(_Record):
     footprint: Footprint
     latency: Latency
     """Of the float source, on the same device and back end."""
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
 
 
 class Change(_Record):
@@ -86,3 +93,14 @@ class Report(_Record):
     versions: dict[str, str]
     files: tuple[str, ...] = ()
     """Every file that edgecc wrote to the folder."""
+    folder: str = ""
+    """Where they were written."""
+
+
+class PlanRecord(_Record):
+    """`plan.json`."""
+
+    format: Literal[1] = 1
+    source_sha256: str
+    target: str
+    choices: tuple[Change, ...]

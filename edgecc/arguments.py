@@ -1,0 +1,166 @@
+"""From options as a user writes them, on the command line or in Python, to validated `Options`."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Literal, TypedDict, Unpack
+
+from pydantic import ValidationError
+
+from . import plugins
+from .errors import InputError
+from .options import Interface, Options
+from .precision import Precision
+from .units import parse_bytes, parse_time_ms
+
+PathLike = str | os.PathLike[str]
+Names = str | Sequence[str]
+"""A sequence of names, or one string with commas between them."""
+Shapes = Mapping[str, Sequence[int]] | Sequence[str] | str
+
+_SIZES = re.compile(r"[0-9]+(?:[x,][0-9]+)*")
+
+
+class Request(TypedDict, total=False):
+    """The options of `edgecc compile`, with underscores for dashes. None is the same as leaving one out."""
+
+    budget: str | None
+    ram: str | int | None
+    flash: str | int | None
+    size: str | int | None
+    max_drop: float | None
+    threads: int | None
+    unit: Literal["cpu", "gpu"] | None
+    backend: str | None
+    precision: str | None
+    passes: Names | None
+    keep: Names | None
+    effort: Literal["quick", "normal", "thorough"] | None
+    metric: str | None
+    preprocess: str | None
+    labels: Literal["folders"] | None
+    classes: PathLike | None
+    input_shapes: Shapes | None
+    outputs: Names | None
+    device: str | None
+    seed: int | None
+    channels_last: bool
+    input_type: Literal["uint8", "int8"] | None
+    output_type: Literal["uint8", "int8"] | None
+    bake_normalisation: bool
+    resizable_batch: bool
+    integer_only: bool
+
+
+def make_options(target: PathLike, **request: Unpack[Request]) -> Options:
+    for name in request.keys() - Request.__annotations__.keys():
+        raise plugins.unknown_name("option", name, Request.__annotations__)
+    given = {name: value for name, value in request.items() if value is not None}
+    budget = request.get("budget")
+    fields = {
+        **{name: value for name, value in given.items() if name in Options.model_fields},
+        "target": os.fspath(target),
+        "limits": {
+            "budget_ms": None if budget is None else parse_time_ms(budget),
+            "ram_bytes": _bytes(request.get("ram"), "--ram"),
+            "flash_bytes": _bytes(request.get("flash"), "--flash"),
+            "size_bytes": _bytes(request.get("size"), "--size"),
+            **{name: given[name] for name in given.keys() & {"max_drop"}},
+        },
+        "interface": _interface(given),
+        "precision": _precision(request.get("precision")),
+        "passes": _passes(request.get("passes")),
+        "keep": split_names(request.get("keep")),
+        "outputs": split_names(request.get("outputs")),
+        "input_shapes": _input_shapes(request.get("input_shapes") or ()),
+    }
+    try:
+        options = Options.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        name = next(str(part) for part in first["loc"] if part not in ("limits", "interface"))
+        raise InputError(f"--{name.replace('_', '-')} cannot be {first['input']!r}", f"{first['msg']}.") from None
+    _check_together(options)
+    return options
+
+
+def split_names(names: Names | None) -> tuple[str, ...]:
+    parts = [part.strip() for part in names.split(",")] if isinstance(names, str) else names or ()
+    return tuple(dict.fromkeys(part for part in parts if part))
+
+
+def default_folder(model: Path, target: str) -> Path:
+    return Path(f"{model.stem}-{Path(target).name.removesuffix('.toml')}")
+
+
+def _bytes(size: str | int | None, option: str) -> int | None:
+    return None if size is None else parse_bytes(f"{size}B" if isinstance(size, int) else size, option)
+
+
+def _interface(given: Mapping[str, object]) -> dict[str, object]:
+    implied = {"input_type": "int8", "output_type": "int8"} if given.get("integer_only") else {}
+    return {**implied, **{name: value for name, value in given.items() if name in Interface.model_fields}}
+
+
+def _precision(name: str | None) -> Precision | None:
+    known = [precision.value for precision in Precision]
+    if name is None or name == "auto":
+        return None
+    if name == "binary":
+        raise InputError("no installed back end runs binary layers", f"Choose --precision from: {', '.join(known)}")
+    if name not in known:
+        raise plugins.unknown_name("precision", str(name), ["auto", *known])
+    return Precision(name)
+
+
+def _passes(names: Names | None) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    chosen = split_names(names)
+    if chosen == ("none",):
+        return ()
+    if "none" in chosen:
+        raise InputError("--passes names both 'none' and a pass", "Give one or the other.")
+    known = plugins.names("passes")
+    for name in chosen:
+        if name not in known:
+            raise plugins.unknown_name("pass", name, [*known, "none"])
+    return chosen
+
+
+def _input_shapes(shapes: Shapes) -> Mapping[str, Sequence[int]]:
+    if isinstance(shapes, Mapping):
+        return shapes
+    parsed: dict[str, Sequence[int]] = {}
+    for text in [shapes] if isinstance(shapes, str) else shapes:
+        name, _, sizes = str(text).rpartition(":")
+        if not name or not _SIZES.fullmatch(sizes):
+            raise InputError(f"--input-shape {text!r} is not a name and sizes", "Write it as NAME:1x3x224x224.")
+        if name in parsed:
+            raise InputError(f"--input-shape gives {name!r} twice", "Give each input one shape.")
+        parsed[name] = [int(size) for size in re.split("[x,]", sizes)]
+    return parsed
+
+
+def _check_together(options: Options) -> None:
+    """Refuse what can be seen to be impossible before the model is opened."""
+    if options.backend is not None and options.backend not in plugins.names("targets"):
+        installed = ", ".join(plugins.names("targets"))
+        raise InputError(f"the back end {options.backend!r} is not installed", f"Choose from: {installed}")
+    if options.device not in (None, "local"):
+        raise InputError(
+            f"cannot reach the device {options.device!r}: the only transport is 'local'",
+            "Leave --device out for a predicted latency, or run edgecc on the device with --target host.",
+        )
+    if options.device == "local" and options.target != "host":
+        raise InputError(
+            f"--device local would show this machine's time as that of {options.target!r}",
+            "Leave --device out, or use --target host.",
+        )
+    if options.interface.bake_normalisation and options.preprocess is None:
+        raise InputError("--bake-normalisation needs to know the normalisation", "State it with --preprocess.")
+    if options.interface.integer_only and options.precision is not None and not options.precision.is_static:
+        raise InputError(
+            f"--integer-only cannot be met at --precision {options.precision}", "Use --precision int8, or leave it out."
+        )

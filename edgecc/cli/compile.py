@@ -1,0 +1,71 @@
+"""`edgecc compile`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from . import shared
+
+_LIMITS_MISSED = 3
+_INTEGER_TYPE = click.Choice(["uint8", "int8"])
+
+
+@click.command("compile", short_help="Compile a model for a device and a budget.")
+@shared.model_argument
+@shared.target_option
+@click.option("-o", "--output", type=shared.PATH, metavar="DIR", help="Where to write.  [default: ./<model>-<target>]")
+@shared.budget_option
+@click.option("--ram", metavar="SIZE", help="The working memory to stay within, such as 256KiB.")
+@click.option("--flash", metavar="SIZE", help="The flash to stay within, such as 1MiB.")
+@click.option("--size", metavar="SIZE", help="The artifact size to stay within, such as 5MB.")
+@click.option("--max-drop", type=float, default=1, show_default=True, help="The most accuracy to lose, in points.")
+@shared.threads_option
+@shared.unit_option
+@click.option("--data", type=shared.PATH, help="Sample inputs: photos, .npy or .npz. Labels are optional.")
+@click.option("--eval-data", type=shared.PATH, help="Samples used only for the reported accuracy.")
+@click.option("--preprocess", metavar="STEPS", help="How photos become inputs: a preset such as imagenet, or steps.")
+@shared.labels_option
+@shared.classes_option
+@click.option("--metric", metavar="M", help="top1, boxes:FORMAT, masks, cosine, error or module:function.")
+@shared.backend_option
+@shared.precision_option
+@click.option("--passes", metavar="A,B|none", help="The lossy structural passes that may compete.  [default: all]")
+@click.option(
+    "--keep", multiple=True, callback=shared.joined, metavar="A,B", help="Nodes to leave untouched; * matches."
+)
+@click.option("--effort", type=click.Choice(["quick", "normal", "thorough"]), default="normal", show_default=True)
+@click.option(
+    "--seed", type=int, default=0, show_default=True, help="Seeds the split of samples and every random choice."
+)
+@shared.input_shape_option
+@shared.outputs_option
+@click.option("--channels-last", is_flag=True, help="Take and give images as [batch, height, width, channels].")
+@click.option("--input-type", type=_INTEGER_TYPE, help="Take integers in place of float inputs.")
+@click.option("--output-type", type=_INTEGER_TYPE, help="Give integers in place of float outputs.")
+@click.option("--bake-normalisation", is_flag=True, help="Take raw RGB pixels, 0 to 255.")
+@click.option("--resizable-batch", is_flag=True, help="Let the app resize the batch.")
+@click.option("--integer-only", is_flag=True, help="No float anywhere, or refuse. Implies int8 inputs and outputs.")
+@shared.device_option
+@shared.json_option
+def command(model: Path, target: str, as_json: bool, **options: Any) -> None:
+    """Compile MODEL, an ONNX file, into the most accurate artifact that meets the limits.
+
+    With no limits, the result is the fastest artifact within --max-drop. With no --data, only rewrites that need no
+    samples are used.
+
+    Exits 0 when done, 2 on bad input, and 3 when a limit is missed. The nearest attempt then goes to DIR.missed, and
+    DIR is left as it was.
+    """
+    from ..api import compile
+    from ..report.terminal import print_report
+    from .progress import showing_progress
+
+    with showing_progress():
+        report = compile(model, target, **options)
+    if as_json:
+        shared.print_json(report)
+    if not as_json or report.verdict == "missed":
+        print_report(report, shared.console(stderr=as_json))
+    if report.verdict == "missed":
+        click.get_current_context().exit(_LIMITS_MISSED)

@@ -1,0 +1,60 @@
+"""`edgecc run`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from ..errors import InputError
+from ..text import printable
+from . import shared
+
+if TYPE_CHECKING:
+    from ..arrays import Feed
+
+
+@click.command("run", short_help="Run an artifact on this machine.")
+@click.argument("folder", metavar="DIR", type=shared.PATH)
+@click.option("--input", "input_path", required=True, type=shared.PATH, help="An .npz by input name, or an .npy.")
+@click.option("--output", "output_path", required=True, type=shared.PATH, help="The .npz to write, by output name.")
+def command(folder: Path, input_path: Path, output_path: Path) -> None:
+    """Run the artifact in DIR once, by the source model's names, shapes and types."""
+    from ..artifact import Artifact
+    from ..data.tensors import read_arrays
+
+    artifact = Artifact(folder)
+    inputs = read_arrays(input_path)
+    report = artifact.report
+    for path in (input_path, Path(report.source.path), *(folder / name for name in report.files)):
+        if output_path.exists() and path.exists() and output_path.samefile(path):
+            raise InputError(f"--output would overwrite the input {path}", "Name another file.")
+    outputs = artifact.run(inputs)
+    _save(outputs, output_path)
+    for name, array in outputs.items():
+        click.echo(f"{printable(name)}: {array.dtype} {list(array.shape)}")
+
+
+def _save(outputs: Feed, path: Path) -> None:
+    """Whole or not at all. `numpy.savez` would not do: it takes outputs named `file` or `allow_pickle` for options."""
+    import tempfile
+    import zipfile
+
+    from numpy.lib.format import write_array
+
+    from ..signals import unwinding_on_termination
+
+    path = path.resolve()
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is not an ordinary file", "Give --output the name of an .npz file.")
+    try:
+        with unwinding_on_termination(), tempfile.TemporaryDirectory(prefix=".edgecc-", dir=path.parent) as scratch:
+            staged = Path(scratch, path.name)
+            with zipfile.ZipFile(staged, "w") as archive:
+                for name, array in outputs.items():
+                    with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                        write_array(file, array, allow_pickle=False)
+            staged.replace(path)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}", "Name another place with --output.") from error

@@ -1,0 +1,62 @@
+"""The options and printing that the commands have in common."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ..precision import Precision
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+PATH = click.Path(path_type=Path)
+
+
+def joined(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> str:
+    """For a list of names that may be repeated, separated by commas, or both."""
+    return ",".join(values)
+
+
+model_argument = click.argument("model", type=PATH)
+target_option = click.option(
+    "--target", required=True, metavar="NAME|FILE", help="A device from `edgecc devices`, or a TOML profile."
+)
+backend_option = click.option("--backend", metavar="NAME", help="The runtime to compile for.  [default: the device's]")
+precision_option = click.option(
+    "--precision", default="auto", show_default=True, metavar="P", help=f"One of auto, {', '.join(Precision)}."
+)
+threads_option = click.option("--threads", type=int, default=1, show_default=True, help="Threads on the device.")
+unit_option = click.option("--unit", type=click.Choice(["cpu", "gpu"]), default="cpu", show_default=True)
+budget_option = click.option("--budget", metavar="TIME", help="The latency to stay within, such as 30ms or 30fps.")
+device_option = click.option("--device", metavar="URI", help="Where to measure. `local` is this machine.")
+input_shape_option = click.option(
+    "--input-shape", "input_shapes", multiple=True, metavar="NAME:1x3x224x224", help="Fix an input's unknown sizes."
+)
+outputs_option = click.option(
+    "--outputs", multiple=True, callback=joined, metavar="A,B", help="Cut the graph at these tensors."
+)
+labels_option = click.option(
+    "--labels", type=click.Choice(["folders"]), help="Take each photo's label from the name of its sub-folder."
+)
+classes_option = click.option(
+    "--classes", type=PATH, metavar="FILE", help="Class names, one a line, in the order of the model's scores."
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, and nothing else, on standard output.")
+
+
+def print_json(document: Any) -> None:
+    """Print a pydantic model, or anything made of them."""
+    from pydantic_core import to_jsonable_python
+
+    click.echo(json.dumps(to_jsonable_python(document), indent=2))
+
+
+def console(*, stderr: bool = False) -> Console:
+    """A console that prints strings as they are: names from a model are never read as markup."""
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)

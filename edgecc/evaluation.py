@@ -1,0 +1,75 @@
+"""`edgecc.evaluate`: an artifact scored beside its source, on any samples."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from . import progress
+from .arguments import PathLike
+from .artifact import Artifact
+from .data.load import Data, load_samples
+from .errors import InputError
+from .graph.load import Source, load_source
+from .graph.reference import Reference
+from .quality.accuracy import Accuracy
+from .quality.select import choose_metric
+from .report.schema import Report
+
+
+class Evaluation(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    format: Literal[1] = 1
+    artifact: str
+    source: str
+    accuracy: Accuracy
+    max_drop: float
+    """The limit that the artifact was compiled for."""
+
+
+def evaluate(
+    folder: PathLike,
+    data: Data,
+    *,
+    source: PathLike | None = None,
+    preprocess: str | None = None,
+    metric: str | None = None,
+    labels: Literal["folders"] | None = None,
+    classes: PathLike | None = None,
+) -> Evaluation:
+    """Score the artifact in an output folder. Labels, where the data has them, are counted alone.
+
+    `source` is needed only if the model has moved. `preprocess` and `metric` default to the recorded ones.
+    """
+    artifact = Artifact(Path(folder))
+    report = artifact.report
+    with progress.stage("Reading the source and the samples"):
+        loaded = _open_source(report, source)
+        how = preprocess or artifact.preprocessing or report.options.preprocess
+        samples = load_samples(data, report.source.inputs, how, labels=labels, classes=classes)
+        scorer = choose_metric(metric or _recorded_metric(report), loaded.model, samples, counted=True)
+        reference = Reference(loaded.original)
+    pairs = ((reference.run(feed), artifact.run_feed(feed)) for feed in progress.track(samples, "Scoring"))
+    return Evaluation(
+        artifact=str(artifact.path),
+        source=str(loaded.path),
+        accuracy=scorer.compare(pairs, samples.labels),
+        max_drop=report.options.limits.max_drop,
+    )
+
+
+def _open_source(report: Report, moved_to: PathLike | None) -> Source:
+    path = Path(moved_to or report.source.path)
+    way_out = "Give the model that was compiled with --source."
+    if not path.is_file():
+        raise InputError(f"the source model is not at {path}", way_out)
+    source = load_source(path, report.options.input_shapes, report.options.outputs)
+    if source.sha256 != report.source.sha256:
+        raise InputError(f"{path} is not the model that was compiled: its SHA-256 differs", way_out)
+    return source
+
+
+def _recorded_metric(report: Report) -> str | None:
+    """`error` by default only means that the samples then said nothing of the task. These ones may."""
+    return report.options.metric or (None if report.accuracy.metric == "error" else report.accuracy.metric)

@@ -1,0 +1,128 @@
+"""A report in words, the same for the terminal and the page."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from ..cost.latency import Latency
+from ..quality.accuracy import Accuracy
+from ..units import format_bytes, format_count, format_figure, format_ms
+from .schema import Change, Miss, Report
+
+
+def format_points(points: float) -> str:
+    return f"{points:z.2f}"
+
+
+_LIMITS: dict[str, tuple[str, Callable[[float], str]]] = {
+    "budget_ms": ("--budget", format_ms),
+    "ram_bytes": ("--ram", format_bytes),
+    "flash_bytes": ("--flash", format_bytes),
+    "size_bytes": ("--size", format_bytes),
+    "max_drop": ("--max-drop", format_points),
+}
+_CHANGED = {"block": "block", "width": "channel group", "form": "layer", "precision": "region", "algorithm": "layer"}
+_VERIFIED = {
+    "device": "on the device",
+    "emulator": "in an emulator",
+    "host_runtime": "on this machine",
+    "host_equivalent": "through an equivalent on this machine",
+}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One row of the before and after table."""
+
+    label: str
+    source: str
+    artifact: str
+    remark: str
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def interval_text(latency: Latency) -> str:
+    return f"{format_figure(latency.low_ms)} to {format_ms(latency.high_ms)}, {latency.basis}"
+
+
+def latency_text(latency: Latency) -> str:
+    return f"{format_ms(latency.ms)} ({interval_text(latency)})"
+
+
+def setting_text(report: Report) -> str:
+    latency = report.latency
+    return f"{report.target}, {report.backend}, {latency.unit}, {plural(latency.threads, 'thread')}"
+
+
+def verdict_text(report: Report) -> str:
+    """Only a measured latency "meets" a budget."""
+    measured, budget_ms = report.latency.basis == "measured", report.options.limits.budget_ms
+    if report.verdict == "missed":
+        only_predicted = not measured and all(miss.limit == "budget_ms" for miss in report.missed)
+        limits = " and ".join(_LIMITS[miss.limit][0] for miss in report.missed)
+        return f"{'predicted to miss' if only_predicted else 'misses'} {limits}"
+    if budget_ms is None:
+        return "meets every limit"
+    return f"{'meets' if measured else 'predicted to meet'} the {format_ms(budget_ms)} budget"
+
+
+def verified_text(report: Report) -> str:
+    return f"verified {_VERIFIED[report.verified.how]} in {report.verified.runtime} ({report.verified.how})"
+
+
+def miss_text(miss: Miss) -> str:
+    option, show = _LIMITS[miss.limit]
+    gate = {"budget_ms": " at the top of its interval", "max_drop": " with one standard error"}.get(miss.limit, "")
+    return f"{option} is {show(miss.wanted)}; the nearest attempt came to {show(miss.reached)}{gate}"
+
+
+def accuracy_comparison(accuracy: Accuracy) -> Comparison:
+    if accuracy.basis == "unchecked":
+        return Comparison("accuracy", "", "unchecked", "no samples were given")
+    known = f"{accuracy.basis} on {plural(accuracy.samples, 'sample')}"
+    drop, high = format_points(accuracy.drop), format_points(accuracy.high)
+    if accuracy.source_score is None:
+        return Comparison(accuracy.metric, "", f"drop {drop}", f"{high} with one standard error, {known}")
+    before, after = format_points(accuracy.source_score), format_points(accuracy.source_score - accuracy.drop)
+    return Comparison(accuracy.metric, before, after, f"drop {drop}, {high} with one standard error, {known}")
+
+
+def comparisons(report: Report) -> list[Comparison]:
+    before, after = report.source.footprint, report.footprint
+    speed = _ratio_text(report.source.latency.ms, report.latency.ms, "faster", "slower")
+    return [
+        Comparison(
+            "latency",
+            format_ms(report.source.latency.ms),
+            format_ms(report.latency.ms),
+            f"{speed}; {interval_text(report.latency)}",
+        ),
+        _compare("size", before.size_bytes, after.size_bytes, format_bytes, "smaller", "larger"),
+        _compare("RAM", before.ram_bytes, after.ram_bytes, format_bytes, "less", "more"),
+        _compare("parameters", before.parameters, after.parameters, format_count, "fewer", "more"),
+        _compare("MACs", before.macs, after.macs, format_count, "fewer", "more"),
+        accuracy_comparison(report.accuracy),
+    ]
+
+
+def changes_text(changes: Iterable[Change]) -> str:
+    """By technique: "prune on 4 channel groups, cp on 9 layers, int8 on 21 regions"."""
+    counts = Counter(
+        (change.what if change.kind in ("precision", "algorithm") else change.technique, change.kind)
+        for change in changes
+    )
+    summary = ", ".join(f"{name} on {plural(count, _CHANGED[kind])}" for (name, kind), count in counts.items())
+    return summary or "exact rewrites only"
+
+
+def _compare(label: str, before: int, after: int, show: Callable[[float], str], less: str, more: str) -> Comparison:
+    return Comparison(label, show(before), show(after), _ratio_text(before, after, less, more))
+
+
+def _ratio_text(before: float, after: float, less: str, more: str) -> str:
+    if not before or not after or round(max(before, after) / min(before, after), 2) == 1:
+        return "the same" if bool(before) == bool(after) else ""
+    return f"{before / after:.2f}x {less}" if after < before else f"{after / before:.2f}x {more}"
