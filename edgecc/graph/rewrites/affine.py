@@ -4,9 +4,11 @@ import numpy as np
 
 from ...arrays import Array
 from .editing import Rewrite, Step, made_by, only_made_by, with_constant
+from .operators.dynamic_quantization import DYNAMIC
 from .tensor import Tensor, integers, known
 
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div")
+_SMALLEST_DIVISOR = 1e-6
 
 
 def _affine(step: Step) -> tuple[Tensor, Array, Array] | None:
@@ -70,7 +72,7 @@ def into_layer_after(layer: Step) -> Tensor | None:
     scale, shift = (_by_channel(each, x.shape, source.shape) for each in affine[1:])
     if scale is None or shift is None or (shift.any() and any(layer.attributes.get("pads", ()))):
         return None
-    if made_by(x, "DequantizeLinear"):
+    if made_by(x, "DequantizeLinear") or layer.node.meta.get(DYNAMIC):
         return None  # its weights would leave the levels that the source gave them
     groups = layer.attributes.get("group", 1)
 
@@ -105,19 +107,37 @@ def drop_neutral(step: Step) -> Tensor | None:
     return affine[0] if affine and (affine[1] == 1).all() and not affine[2].any() else None
 
 
-def merge_constants(step: Step) -> Tensor | None:
-    """(x * a) * b   =>   x * (a * b), and likewise for sums. A division by a constant becomes a product."""
-    if (outer := _affine(step)) is None:
+def merge_scales(step: Step) -> Tensor | None:
+    """(x * a) * b   =>   x * (a * b)"""
+    outer = _affine(step)
+    first = only_made_by(outer[0], "Mul") if outer and step.op_type in ("Mul", "Div") else None
+    inner = _affine(first) if first else None
+    return inner[0] * (inner[1] * outer[1]) if inner and outer and inner[1].size == 1 else None
+
+
+def into_layer_norm(step: Step) -> Tensor | None:
+    """LayerNormalization -> x * scale + shift   =>   LayerNormalization"""
+    affine = _affine(step)
+    norm = only_made_by(affine[0], "LayerNormalization") if affine else None
+    if affine is None or norm is None or any(each.size not in (1, *each.shape[-1:]) for each in affine[1:]):
         return None
-    scales = step.op_type in ("Mul", "Div")
-    first = only_made_by(outer[0], "Mul") if scales else None
-    if first and (inner := _affine(first)):
-        return inner[0] * (inner[1] * outer[1])
-    return None
+    (x, gain, bias), scale, shift = norm.inputs, affine[1].ravel(), affine[2].ravel()
+    return norm.redo(x, gain * scale, bias * scale + shift)
+
+
+def shift_before_scale(conv: Step) -> Tensor | None:
+    """x * a + b -> padded Conv   =>   (x + b / a) * a -> Conv, where the scale at least can be folded in"""
+    add = only_made_by(conv.inputs[0], "Add")
+    shifted = _affine(add) if add else None
+    mul = only_made_by(shifted[0], "Mul") if shifted else None
+    scaled = _affine(mul) if mul else None
+    if shifted is None or scaled is None or scaled[1].size != 1 or abs(scaled[1].item()) < _SMALLEST_DIVISOR:
+        return None
+    return conv.redo((scaled[0] + shifted[2] / scaled[1]) * scaled[1])
 
 
 REWRITES: dict[str, list[Rewrite]] = {
-    **{op_type: [drop_neutral, into_layer_before, merge_constants] for op_type in _ARITHMETIC},
-    "Conv": [padding_into_conv, into_layer_after],
+    **{op_type: [drop_neutral, into_layer_before, into_layer_norm, merge_scales] for op_type in _ARITHMETIC},
+    "Conv": [padding_into_conv, into_layer_after, shift_before_scale],
     "Gemm": [into_layer_after],
 }

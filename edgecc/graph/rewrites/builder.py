@@ -64,25 +64,26 @@ class Builder:
         return Tensor(self, value)
 
     def constant(self, array: Array, name: str | None = None) -> Tensor:
-        tensor = ir.Tensor(array)
+        tensor = ir.Tensor(array, name=name)
         return Tensor(self, ir.val(name, tensor.dtype, array.shape, const_value=tensor))
 
     def integers(self, values: Sequence[int] | Array | int) -> Tensor:
         return self.constant(np.asarray(values, np.int64))
 
-    def emit(self, op_type: str, inputs: Sequence[Tensor], outputs: int = 1, **attributes: Any) -> list[Tensor]:
-        arrays = [array for tensor in inputs if (array := tensor.array) is not None]
-        if len(arrays) < len(inputs):
+    def emit(self, op_type: str, inputs: Sequence[Tensor | None], outputs: int = 1, **attributes: Any) -> list[Tensor]:
+        if any(tensor and tensor.value.const_value is None for tensor in inputs):
             return self.write(op_type, inputs, outputs, **attributes)
+        arrays = [tensor.array if tensor else None for tensor in inputs]
         results = [self.constant(array) for array in fold(op_type, arrays, attributes, outputs)]
-        if op_type in _KEEP_STEPS and (steps := inputs[0].value.meta.get(STEPS)) is not None:
+        if op_type in _KEEP_STEPS and inputs[0] and (steps := inputs[0].value.meta.get(STEPS)) is not None:
             results[0].value.meta[STEPS] = np.abs(fold(op_type, [steps, *arrays[1:]], attributes)[0])
         return results
 
-    def write(self, op_type: str, inputs: Sequence[Tensor], outputs: int = 1, **attributes: Any) -> list[Tensor]:
+    def write(self, op_type: str, inputs: Sequence[Tensor | None], outputs: int = 1, **attributes: Any) -> list[Tensor]:
         """Write a node, even one that could be folded."""
         name = self.node_names.claim(f"{self._scope}/{op_type}")
-        node = ir.node(op_type, [tensor.value for tensor in inputs], attributes, num_outputs=outputs, name=name)
+        values = [tensor.value if tensor else None for tensor in inputs]
+        node = ir.node(op_type, values, attributes, num_outputs=outputs, name=name)
         infer_node(node)
         for value in node.outputs:
             value.name = self.value_names.claim(f"{name}_output")
@@ -95,12 +96,16 @@ class Builder:
 
     def register_constants(self) -> None:
         """Make initializers of the constants that are still in use, once the graph is final."""
+        # Like views of one array are one constant: a weight that several nodes share stays shared.
+        views: dict[str, tuple[Array, ir.Value]] = {}
         for node in self.graph:
             for index, value in enumerate(node.inputs):
                 if value is None or value.const_value is None or value.is_initializer():
                     continue
-                name = self.value_names.claim(value.name or f"{node.name}.input{index}")
-                value.const_value = ir.Tensor(np.asarray(value.const_value.numpy(), order="C"), name=name)
-                value.name = name
-                value.meta.clear()
-                self.graph.register_initializer(value)
+                array = value.const_value.numpy()
+                view = str(array.__array_interface__)
+                if view not in views:
+                    name = self.value_names.claim(value.name or f"{node.name}.input{index}")
+                    views[view] = array, self.constant(np.asarray(array, order="C"), name).value
+                    self.graph.register_initializer(views[view][1])
+                node.replace_input_with(index, views[view][1])

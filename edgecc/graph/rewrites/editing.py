@@ -1,6 +1,6 @@
 """Looking at and replacing nodes in a graph under construction."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -16,7 +16,7 @@ class Step:
     def __init__(self, build: Builder, node: ir.Node) -> None:
         self.node = node
         self.op_type = node.op_type
-        self.inputs = [build.tensor(value) for value in node.inputs]
+        self.inputs = [build.tensor(value) for value in node.inputs if value is not None]
         self.output = build.tensor(node.outputs[0])
 
     @property
@@ -26,7 +26,8 @@ class Step:
     def redo(self, *inputs: Tensor, **changes: Any) -> Tensor:
         """The same step, under the same name, with new leading inputs or attributes."""
         build = self.output.build
-        (result,) = build.emit(self.op_type, [*inputs, *self.inputs[len(inputs) :]], **self.attributes | changes)
+        rest = [value and build.tensor(value) for value in self.node.inputs[len(inputs) :]]
+        (result,) = build.emit(self.op_type, [*inputs, *rest], **self.attributes | changes)
         if (node := result.value.producer()) is not None:
             node.name, self.node.name = self.node.name, node.name
             node.meta.update(self.node.meta)
@@ -36,6 +37,11 @@ class Step:
 
 Rewrite = Callable[[Step], Tensor | None]
 """Gives what a step's output should be replaced with, or None, having written nothing, to leave it."""
+
+
+def steps_of(build: Builder, *op_types: str) -> Iterator[Step]:
+    """The graph's steps of some operators, in order. The graph may be edited on the way."""
+    return (Step(build, node) for node in list(build.graph) if node.op_type in op_types and node.graph is not None)
 
 
 def made_by(x: Tensor, *op_types: str) -> Step | None:
@@ -56,8 +62,9 @@ def with_constant(step: Step) -> tuple[Tensor, Tensor] | None:
     return (right, left) if left.array is not None and step.op_type in ("Add", "Mul") else None
 
 
-def apply_rewrites(build: Builder, rewrites: Mapping[str, Sequence[Rewrite]]) -> None:
+def apply_rewrites(build: Builder, *tables: Mapping[str, Sequence[Rewrite]]) -> None:
     """Rewrite nodes, by their operator, until nothing changes."""
+    rewrites = {op: [each for table in tables for each in table.get(op, ())] for table in tables for op in table}
     while sum(_rewrite(build, node, rewrites.get(node.op_type, ())) for node in build.graph):
         pass
 

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from ...arrays import Array
 from ..reference import Reference
+from ..values import new_constant
 from .inference import IR_VERSION, OPSET, infer_node
 
 
@@ -48,14 +49,13 @@ _IN_NUMPY: dict[str, Callable[..., Any]] = {
 }
 
 
-def fold(op_type: str, arrays: Sequence[Array], attributes: Mapping[str, Any], outputs: int = 1) -> list[Array]:
+def fold(op_type: str, arrays: Sequence[Array | None], attributes: Mapping[str, Any], outputs: int = 1) -> list[Array]:
     if op_type in _IN_NUMPY:
         with np.errstate(all="ignore"):
             return [np.asarray(_IN_NUMPY[op_type](*arrays, **attributes))]
-    constants = [ir.val(f"in{index}", const_value=ir.tensor(array)) for index, array in enumerate(arrays)]
-    for constant, array in zip(constants, arrays, strict=True):
-        constant.dtype, constant.shape = ir.DataType.from_numpy(array.dtype), ir.Shape(array.shape)
-    node = ir.node(op_type, constants, attributes, num_outputs=outputs)
+    graph = ir.Graph([], [], nodes=[], opset_imports={"": OPSET}, name="fold")
+    inputs = [None if array is None else new_constant(graph, "input", array) for array in arrays]
+    node = ir.node(op_type, inputs, attributes, num_outputs=outputs, graph=graph)
     infer_node(node)
-    graph = ir.Graph([], node.outputs, nodes=[node], initializers=constants, opset_imports={"": OPSET}, name="fold")
+    graph.outputs.extend(node.outputs)
     return list(Reference(ir.Model(graph, ir_version=IR_VERSION)).run({}).values())

@@ -1,10 +1,16 @@
 """Tidying a translated graph."""
 
-from . import affine
+from . import affine, fusion, layout
 from .builder import Builder
 from .editing import apply_rewrites, remove_dead
+from .integer_layers import mark_integer_nodes
+from .scales import settle_scales
 
 
 def simplify(build: Builder) -> None:
     remove_dead(build.graph)
-    apply_rewrites(build, affine.REWRITES)
+    # First, because folding a constant into a layer would take it out of the pattern that it belongs to.
+    apply_rewrites(build, fusion.REWRITES)
+    apply_rewrites(build, affine.REWRITES, layout.REWRITES)
+    settle_scales(build)
+    mark_integer_nodes(build)

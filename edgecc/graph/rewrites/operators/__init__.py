@@ -1,5 +1,19 @@
 """One rule for each ONNX operator, by family. Importing the package fills `registry.RULES`."""
 
-from . import convolution, elementwise, movement, pooling, products, reductions
-
-__all__ = ["convolution", "elementwise", "movement", "pooling", "products", "reductions"]
+from . import (  # noqa: F401
+    control,
+    convolution,
+    elementwise,
+    indexing,
+    movement,
+    norms,
+    pooling,
+    products,
+    quantization,
+    recurrent,
+    reductions,
+    resize,
+    sampling,
+    signals,
+    trigonometry,
+)

@@ -209,3 +209,8 @@ def affine(x: Tensor, *, alpha: float = 1.0, beta: float = 0.0) -> Tensor:
 @rule("ImageScaler", note="from the first opsets' experimental set")
 def image_scaler(x: Tensor, *, scale: float = 1.0, bias: tuple[float, ...] = (0.0,)) -> Tensor:
     return x * scale + np.reshape(bias, (-1, 1, 1))
+
+
+@rule("ScaledTanh", note="from the first opsets' experimental set")
+def scaled_tanh(x: Tensor, *, alpha: float = 1.0, beta: float = 1.0) -> Tensor:
+    return (x * beta).op("Tanh") * alpha

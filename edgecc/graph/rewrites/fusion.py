@@ -1,0 +1,119 @@
+"""Recognising activations and norms that exporters spell out in arithmetic."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.polynomial import polynomial
+
+from ...arrays import Array
+from .affine import drop_neutral, merge_scales
+from .editing import Rewrite, Step, made_by, only_made_by, with_constant
+from .operators.norms import standardised
+from .tensor import Tensor, integers
+
+_DEEPEST_POLYNOMIAL = 6
+_GELU_GATES = {
+    "Erf": ("none", [0, math.sqrt(0.5)]),
+    "Tanh": ("tanh", [0, math.sqrt(2 / math.pi), 0, 0.044715 * math.sqrt(2 / math.pi)]),
+}
+
+
+def _close(actual: Sequence[float | None] | Array | None, expected: Sequence[float]) -> bool:
+    if actual is None or len(actual) != len(expected):
+        return False
+    return np.allclose(np.array(actual, float), expected, rtol=2e-5, atol=0)
+
+
+def _peeled(x: Tensor, *op_types: str) -> tuple[Tensor, float] | None:
+    """The variable and the number that `x` is the sum, product or quotient of."""
+    step = made_by(x, *op_types)
+    operands = with_constant(step) if step else None
+    if step is None or operands is None or not operands[1].scalar or operands[0].shape != x.shape:
+        return None
+    return operands[0], 1 / operands[1].scalar if step.op_type == "Div" else operands[1].scalar
+
+
+def _unscaled(x: Tensor) -> tuple[Tensor, float]:
+    return _peeled(x, "Mul", "Div") or (x, 1.0)
+
+
+def _polynomial(y: Tensor, x: Tensor, depth: int = _DEEPEST_POLYNOMIAL) -> Array | None:
+    """The coefficients of `y` as a polynomial in `x`, lowest first."""
+    if y.value is x.value or y.scalar is not None:
+        return np.array([0.0, 1.0] if y.scalar is None else [y.scalar])
+    if not depth or (step := made_by(y, "Add", "Mul", "Div")) is None:
+        return None
+    left, right = (_polynomial(each, x, depth - 1) for each in step.inputs)
+    if left is None or right is None:
+        return None
+    if step.op_type == "Div":
+        return left / right if len(right) == 1 and right.all() else None
+    return (polynomial.polyadd if step.op_type == "Add" else polynomial.polymul)(left, right)
+
+
+def _gated(x: Tensor, gate: Tensor) -> Tensor | None:
+    """`x * gate` as one activation, times a number."""
+    if (step := made_by(gate, "HardSigmoid")) and step.inputs[0].value is x.value:
+        return x.op("HardSwish") if _close([step.attributes["alpha"], step.attributes["beta"]], [1 / 6, 0.5]) else None
+    if (step := made_by(gate, "Clip")) and (top := step.inputs[2].scalar) and step.inputs[1].scalar == 0:
+        return x.op("HardSwish") * top if _close(_polynomial(step.inputs[0], x), [top / 2, top / 6]) else None
+    curve, shift = _peeled(gate, "Add") or (gate, 0.0)
+    if shift == 1 and (step := made_by(curve, *_GELU_GATES)):
+        approximate, coefficients = _GELU_GATES[step.op_type]
+        if _close(_polynomial(step.inputs[0], x), coefficients):
+            return x.op("Gelu", approximate=approximate) * 2
+    return None
+
+
+def gated_activation(step: Step) -> Tensor | None:
+    """x * Clip(x + 3, 0, 6) / 6   =>   HardSwish;   x * (1 + Erf(x / sqrt 2)) / 2   =>   Gelu; in any order"""
+    for operand, other in (step.inputs, step.inputs[::-1]):
+        if not operand.is_float or operand.shape != step.output.shape:
+            continue
+        gate, gate_scale = _unscaled(other)
+        for x, scale in ((operand, 1.0), _unscaled(operand)):
+            if (fused := _gated(x, gate)) is not None:
+                return fused * (scale * gate_scale)
+    return None
+
+
+def hard_sigmoid(step: Step) -> Tensor | None:
+    """Clip(x + 3, 0, 6) / 6   =>   HardSigmoid"""
+    clipped, scale = _unscaled(step.output)
+    clip = only_made_by(clipped, "Clip")
+    if clip is None or not _close([each.scalar for each in clip.inputs[1:]], [0, 1 / scale]):
+        return None
+    shifted = _peeled(clip.inputs[0], "Add")
+    return shifted[0].op("HardSigmoid", alpha=scale, beta=shifted[1] * scale) if shifted else None
+
+
+def _averaged(mean: Tensor) -> Tensor | None:
+    """What `mean` is the mean of, over the last axis."""
+    step = made_by(mean, "ReduceMean")
+    over_last = step and step.attributes["keepdims"] and integers(step.inputs[1], "axes") == [mean.rank - 1]
+    return step.inputs[0] if step and over_last else None
+
+
+def _uncentred(centred: Tensor) -> Tensor | None:
+    step = made_by(centred, "Sub")
+    x = _averaged(step.inputs[1]) if step else None
+    return x if step and x and x.value is step.inputs[0].value else None
+
+
+def layer_norm(step: Step) -> Tensor | None:
+    """(x - mean) / Sqrt(mean((x - mean)^2) + epsilon)   =>   LayerNormalization"""
+    x, root = _uncentred(step.inputs[0]), made_by(step.inputs[1], "Sqrt")
+    padded = _peeled(root.inputs[0], "Add") if root else None
+    squares = _averaged(padded[0]) if padded else None
+    square = made_by(squares, "Mul") if squares else None
+    if x is None or padded is None or square is None:
+        return None
+    of_x = all((source := _uncentred(each)) and source.value is x.value for each in square.inputs)
+    return standardised(x, padded[1]) if of_x else None
+
+
+REWRITES: dict[str, list[Rewrite]] = {
+    "Mul": [gated_activation, hard_sigmoid, merge_scales, drop_neutral],
+    "Div": [layer_norm, hard_sigmoid, merge_scales, drop_neutral],
+}

@@ -1,0 +1,110 @@
+"""Marking the nodes of a quantized source that run in integers, and storing their constants as integers again.
+
+A node that cannot run in integers stays in float between its DQ and Q, which computes the same thing.
+"""
+
+import numpy as np
+
+from ...arrays import Array
+from ...precision import Precision
+from ..marks import set_precision
+from ..values import name_of
+from .builder import STEPS, Builder
+from .editing import Step, steps_of
+from .operators.dynamic_quantization import DYNAMIC
+from .scales import MOVES, Grid, grid_of, moves_data, next_grid, only_reader
+from .tensor import Tensor, known
+
+_LAYERS = ("Conv", "ConvTranspose", "Gemm")
+_ALL_OPERANDS = ("Add", "Sub", "Mul", "MatMul", "Concat")
+_FIRST_OPERAND = (*MOVES, "Resize", "AveragePool", "ReduceMean", "Relu", "Clip", "LeakyRelu", "HardSwish")
+_CURVES = ("Softmax", "Sigmoid", "Tanh")
+_FUSE_ACTIVATIONS = (*_LAYERS, "Add", "Sub", "Mul")
+_TOP_LEVEL = 127
+_LARGEST_BIAS = 2**30
+
+
+def mark_integer_nodes(build: Builder) -> None:
+    for step in steps_of(build, *_LAYERS, *_ALL_OPERANDS, *_FIRST_OPERAND, *_CURVES):
+        build.begin(name_of(step.node), before=step.node)
+        if step.node.meta.get(DYNAMIC):
+            if _store_weights(step, None):
+                set_precision(step.node, Precision.INT8_DYNAMIC)
+        elif any(map(grid_of, step.inputs)):
+            _mark_static(step)
+
+
+def _mark_static(step: Step) -> None:
+    activation = only_reader(step.output, "Relu", "Clip") if step.op_type in _FUSE_ACTIVATIONS else None
+    result = next_grid((activation or step).output)
+    operands = step.inputs if step.op_type in _ALL_OPERANDS else step.inputs[:1]
+    grids = [grid_of(operand) for operand in operands if operand.array is None]
+    if result is None or not grids or any(grid is None or grid.dtype != result.dtype for grid in grids):
+        return
+    if step.op_type in MOVES and not moves_data(step):
+        return
+    if _store_weights(step, grids[0]) if step.op_type in _LAYERS else _store_operands(step, operands, result):
+        for each in filter(None, (step, activation)):
+            set_precision(each.node, Precision.INT8 if result.dtype == np.int8 else Precision.INT16X8)
+
+
+def _store_weights(layer: Step, input_grid: Grid | None) -> bool:
+    _, weight, bias = layer.inputs
+    axis = 1 if layer.op_type == "ConvTranspose" else 0
+    scales = _filter_scales(weight, axis)
+    if scales is None or weight.shape[axis] != bias.size:
+        return False
+    if input_grid is not None:
+        bias_scales = np.float32(input_grid.scale) * scales
+        levels = np.round(known(bias, "bias").astype(np.float64) / bias_scales)
+        if np.abs(levels).max() > _LARGEST_BIAS:
+            return False
+        _store(layer, 2, levels.astype(np.int32), bias_scales, axis=0)
+    levels = np.round(known(weight, "weights") / scales.reshape(-1, *[1] * (weight.rank - axis - 1)))
+    _store(layer, 1, levels.astype(np.int8), scales, axis=axis)
+    return True
+
+
+def _filter_scales(weight: Tensor, axis: int) -> Array | None:
+    """The source's own scale for each filter, unless its levels do not fit about zero: then the least that does."""
+    if (stored := weight.value.meta.get(STEPS)) is None:
+        return None
+    steps, values = (np.moveaxis(each, axis, 0).reshape(weight.shape[axis], -1) for each in (stored, known(weight, "")))
+    if (steps != steps[:, :1]).any():
+        return None
+    scales, peaks = np.where(steps[:, 0] > 0, steps[:, 0], 1), np.abs(values).max(1)
+    fits = (values.max(1) < scales * (_TOP_LEVEL + 0.5)) & (values.min(1) > scales * (-_TOP_LEVEL - 1.5))
+    return np.asarray(np.where(fits, scales, peaks / _TOP_LEVEL), np.float32)
+
+
+def _store_operands(step: Step, operands: list[Tensor], result: Grid) -> bool:
+    constants = {index: _levels(each, result) for index, each in enumerate(operands) if each.array is not None}
+    if any(each is None for each in constants.values()):
+        return False
+    for index, stored in constants.items():
+        assert stored is not None
+        _store(step, index, *stored)
+    return True
+
+
+def _levels(constant: Tensor, result: Grid) -> tuple[Array, Array, int] | None:
+    """The integers, scale and zero point that hold a constant exactly."""
+    steps, limits = constant.value.meta.get(STEPS), np.iinfo(result.dtype)
+    values = known(constant, "operand")
+    scale = np.abs(values).max() / np.float32(_TOP_LEVEL) if steps is None else steps.max()
+    if not 0 < scale < np.inf:
+        return None
+    levels = np.round(values / scale)
+    low, high = min(int(levels.min()), 0), max(int(levels.max()), 0)
+    zero_point = max(limits.min - low, 0) + min(limits.max - high, 0)
+    exact = np.allclose(levels * scale, values, rtol=1e-6, atol=0)
+    if not exact or high - low > limits.max - limits.min or (zero_point and result.dtype != np.int8):
+        return None
+    return np.asarray(levels + zero_point, result.dtype), np.asarray(scale, np.float32), zero_point
+
+
+def _store(step: Step, index: int, levels: Array, scales: Array, zero_point: int = 0, axis: int | None = None) -> None:
+    build = step.output.build
+    inputs = [build.constant(each) for each in (levels, scales, np.full(scales.shape, zero_point, levels.dtype))]
+    (real,) = build.write("DequantizeLinear", inputs, 1, **({} if axis is None else {"axis": axis}))
+    step.node.replace_input_with(index, real.value)
