@@ -9,7 +9,8 @@ import numpy as np
 from ..graph.layers import LayerShape
 from ..precision import Precision
 from .graph import Kernel, Tensor
-from .ops import Op
+from .ops import LAYERS, SCALE_KEEPING, Op
+from .scales import per_channel, per_tensor
 
 
 def activation_type(precision: Precision) -> np.dtype[Any]:
@@ -71,3 +72,24 @@ def blank_conversion(shape: tuple[int, ...], before: Precision, after: Precision
     if after.is_static:
         return Kernel(Op.QUANTIZE, (source,), (result,), precision=after)
     return Kernel(Op.DEQUANTIZE, (source,), (result,), precision=before)
+
+
+def with_scales(kernel: Kernel) -> Kernel:
+    """A blank kernel with ordinary scales on its integer tensors, so that it can be emitted and timed."""
+    if kernel.precision in (Precision.FP32, Precision.FP16):
+        return kernel
+
+    def scaled(tensor: Tensor, scale: float) -> Tensor:
+        is_data = kernel.precision.is_static and tensor.dtype in (np.int8, np.int16)
+        return replace(tensor, quantization=per_tensor(scale)) if is_data else tensor
+
+    scale = 2.0**-4
+    inputs = [scaled(tensor, scale) for tensor in kernel.inputs]
+    if kernel.op in LAYERS:
+        weight_scale = np.full(inputs[2].shape, 2.0**-8)
+        axis = 3 if kernel.op is Op.DEPTHWISE_CONV else 0
+        inputs[1] = replace(inputs[1], quantization=per_channel(weight_scale, axis))
+        if kernel.precision.is_static:
+            inputs[2] = replace(inputs[2], quantization=per_channel(scale * weight_scale))
+    outputs = [scaled(tensor, scale if kernel.op in SCALE_KEEPING else 1.5 * scale) for tensor in kernel.outputs]
+    return replace(kernel, inputs=tuple(inputs), outputs=tuple(outputs))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
-from math import prod
+from math import inf, prod
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,9 @@ class Activation(StrEnum):
     RELU_N1_TO_1 = auto()
 
 
+ACTIVATION_OF_BOUNDS = {(0.0, inf): Activation.RELU, (0.0, 6.0): Activation.RELU6, (-1.0, 1.0): Activation.RELU_N1_TO_1}
+
+
 @dataclass(frozen=True, eq=False)
 class Quantization:
     """real = scale * (stored - zero_point), with one pair for the tensor or one for each index of `axis`."""
@@ -33,8 +36,25 @@ class Quantization:
 
 
 @dataclass(frozen=True, eq=False)
+class Encoding:
+    """How numbers are stored."""
+
+    dtype: np.dtype[Any]
+    quantization: Quantization | None = None
+
+
+FLOAT = Encoding(np.dtype(np.float32))
+INT32 = Encoding(np.dtype(np.int32))
+INT64 = Encoding(np.dtype(np.int64))
+BOOL = Encoding(np.dtype(np.bool_))
+
+
+@dataclass(frozen=True, eq=False)
 class Tensor:
-    """A tensor as it lies in the device's memory. Images are [batch, height, width, channels]."""
+    """A tensor as it lies in the device's memory. Images are [batch, height, width, channels].
+
+    Kernels are joined by sharing the object. The name is only a label.
+    """
 
     name: str
     shape: tuple[int, ...]
@@ -47,14 +67,18 @@ class Tensor:
     def size(self) -> int:
         return prod(self.shape)
 
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def encoding(self) -> Encoding:
+        return Encoding(self.dtype, self.quantization)
+
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """One call on the device.
-
-    A layer's inputs are (image, weight, bias). Its weight is [out, height, width, in / groups] for `CONV`,
-    [1, height, width, out] for `DEPTHWISE_CONV` and [out, in] for `DENSE`.
-    """
+    """One call on the device. `Op` gives each operation's inputs and attributes."""
 
     op: Op
     inputs: tuple[Tensor, ...]
@@ -66,6 +90,8 @@ class Kernel:
     activation: Activation = Activation.NONE
     algorithm: str | None = None
     attributes: Mapping[str, Any] = field(default_factory=dict)
+    integer_only: bool = False
+    """Forbids a back end to compute an integer kernel through floats, even where that is faster."""
 
     @property
     def layer_shape(self) -> LayerShape | None:
@@ -90,3 +116,5 @@ class KernelGraph:
     outputs: Mapping[str, Tensor]
     kernels: tuple[Kernel, ...]
     metadata: Mapping[str, str] = field(default_factory=dict)
+    resizable_batch: bool = False
+    """Whether the caller may change the first axis of the inputs."""

@@ -1,1 +1,6 @@
-"""The TFLite back end."""
+"""The LiteRT back end. It writes `.tflite` files directly, arranged so that XNNPACK runs as much as it can."""
+
+from .backend import TFLiteBackend
+from .runtime import partitions
+
+__all__ = ["TFLiteBackend", "partitions"]

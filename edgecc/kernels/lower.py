@@ -1,0 +1,93 @@
+"""From a model in the normal form to a kernel graph."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from ..errors import Refusal, UnsupportedModelError
+from ..graph.marks import precision_of
+from ..graph.values import name_of, shape_of
+from .fusion import input_encoding, result_encoding
+from .graph import Encoding, Kernel, KernelGraph, Tensor
+from .lowerings import LOWERINGS, ragged
+from .ops import Op
+from .scales import signed
+from .site import Lowered, Site
+from .views import View
+
+
+def why_not_lowered(node: ir.Node) -> str | None:
+    """Why no kernels can be made for the node, whatever the back end."""
+    lowering = LOWERINGS.get(node.op_type) if node.domain == "" else None
+    if lowering is None:
+        return "there is no kernel for this operator"
+    for value in node.outputs:
+        if value.shape is not None and 0 in value.shape.dims and (value.uses() or value.is_graph_output()):
+            return f"tensors must hold at least one element, but {value.name!r} has shape {value.shape}"
+    return ragged.limit(node) or lowering.limit(node)
+
+
+def lower(model: ir.Model) -> KernelGraph:
+    """The model's kernels. `model.meta` may ask for `resizable_batch` and `integer_only`."""
+    refusals = [Refusal(name_of(node), node.op_type, why) for node in model.graph if (why := why_not_lowered(node))]
+    if refusals:
+        raise UnsupportedModelError(refusals)
+    lowered = Lowered(integer_only=bool(model.meta.get("integer_only")))
+    inputs = {}
+    for value in model.graph.inputs:
+        name, encoding = name_of(value), input_encoding(value)
+        inputs[name] = Tensor(name, shape_of(value), encoding.dtype, None, encoding.quantization)
+        lowered.views[value] = View.of(inputs[name])
+    kernels: list[Kernel] = []
+    for node in model.graph:
+        site = Site(node, lowered, _integer_target(node, lowered))
+        LOWERINGS[node.op_type].lower(site)
+        ragged.carry_count(site)
+        kernels += site.kernels
+    outputs: dict[str, Tensor] = {}
+    for value in model.graph.outputs:
+        site = Site(value.producer() or ir.node("Identity", [value], name=value.name), lowered)
+        outputs[name_of(value)] = _output(value, site, [*inputs.values(), *outputs.values()])
+        kernels += site.kernels
+    needed = _needed(kernels, outputs.values())
+    return KernelGraph(inputs, outputs, needed, dict(model.metadata_props), bool(model.meta.get("resizable_batch")))
+
+
+def _integer_target(node: ir.Node, lowered: Lowered) -> Encoding | None:
+    """The encoding of the node's result, if it is marked to run in integers and has the scales to."""
+    lowering = LOWERINGS[node.op_type]
+    target = result_encoding(node) if precision_of(node).is_static and lowering.scaled_inputs != 0 else None
+    if target is None:
+        return None
+    target = signed(target)
+    for value in node.inputs[: lowering.scaled_inputs]:
+        tensor = lowered.view(value).tensor
+        scales = tensor.quantization.scale.size if tensor.quantization else 0
+        if scales != 1 or signed(tensor.encoding).dtype != target.dtype:
+            return None
+    return target
+
+
+def _output(value: ir.Value, site: Site, taken: Sequence[Tensor]) -> Tensor:
+    """A tensor of the output's own, in the source's layout and type."""
+    tensor = site.laid_out(site.lowered.view(value))
+    if value.dtype == ir.DataType.FLOAT:
+        tensor = site.in_float(tensor)
+    if value in site.lowered.counts:
+        return ragged.trimmed(site, value, tensor)
+    if tensor.data is not None or tensor in taken:
+        site.kernels.append(
+            Kernel(Op.RESHAPE, (tensor,), (replace(tensor, name=name_of(value), data=None),), site.origin)
+        )
+        return site.kernels[-1].outputs[0]
+    return tensor
+
+
+def _needed(kernels: Sequence[Kernel], outputs: Iterable[Tensor]) -> tuple[Kernel, ...]:
+    live, kept = set(outputs), []
+    for kernel in reversed(kernels):
+        if live.intersection(kernel.outputs):
+            live.update(kernel.inputs)
+            kept.append(kernel)
+    return tuple(reversed(kept))

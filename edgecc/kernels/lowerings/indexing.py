@@ -1,0 +1,148 @@
+"""Reading and writing by index. Each comes down to gathering or scattering whole rows of a flattened tensor."""
+
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+import onnx_ir as ir
+
+from ...graph.values import constant_of
+from ..compose import constant
+from ..fusion import VIEWS
+from ..graph import FLOAT, INT32, Tensor
+from ..ops import Op
+from ..site import Site
+from ..views import View
+from .elementwise import narrowed, widened
+from .registry import lowers
+
+
+def holds_positions(value: ir.Value | None) -> bool:
+    """Whether an integer value is known to hold only positions in some tensor: non-negative, and within int32."""
+    assert value is not None
+    if (data := constant_of(value)) is not None:
+        return bool(((data >= 0) & (data < 2**31)).all())
+    node = value.producer()
+    if node is None:
+        return False
+    if node.op_type in ("ArgMax", "ArgMin", "NonMaxSuppression") or (node.op_type == "TopK" and value.index() == 1):
+        return True
+    if node.op_type in ("Concat", "Div", "Mod", "Min", "Max"):
+        return all(map(holds_positions, node.inputs))
+    picks = (*VIEWS, "Slice", "Split", "Gather", "GatherND", "GatherElements", "Expand", "Tile")
+    return node.op_type in picks and holds_positions(node.inputs[0])
+
+
+def _positions(site: Site, sizes: int | tuple[int, ...]) -> Tensor:
+    """The second input as int32, with negative indices counted back from `sizes`."""
+    indices = site.cast(site.operand(1), INT32)
+    if indices.data is not None:
+        return constant(indices.data % np.asarray(sizes), INT32)
+    return indices if holds_positions(site.node.inputs[1]) else site.binary(Op.FLOOR_MOD, indices, sizes)
+
+
+def _scaled_and_shifted(site: Site, indices: Tensor, factor: np.typing.ArrayLike, shift: np.typing.ArrayLike) -> Tensor:
+    if indices.data is not None:
+        return constant(indices.data * np.asarray(factor) + np.asarray(shift), INT32)
+    if np.any(np.not_equal(factor, 1)):
+        indices = site.binary(Op.MUL, indices, factor)
+    return site.binary(Op.ADD, indices, shift) if np.any(shift) else indices
+
+
+def _rows(site: Site, sizes: tuple[int, ...]) -> Tensor:
+    """Index tuples along the last axis of the second input, as row-major positions within `sizes`."""
+    strides = [prod(sizes[axis + 1 :]) for axis in range(len(sizes))]
+    terms = _scaled_and_shifted(site, _positions(site, sizes), strides, 0)
+    if terms.data is not None:
+        return constant(terms.data.sum(axis=-1), INT32)
+    return site.reduce(Op.SUM, terms, [terms.rank - 1], keep=False)
+
+
+@lowers("Gather")
+def _gather(site: Site) -> None:
+    view, axis = site.view(), site.node.attributes.get_int("axis", 0)
+    indices = _positions(site, view.shape[axis])
+    shape = (*view.shape[:axis], *indices.shape, *view.shape[axis + 1 :])
+    if view.tensor.data is not None and view.tensor.quantization is not None and view == View.of(view.tensor):
+        site.define(_look_up(site, view.tensor, indices, axis))
+    elif indices.data is None:
+        site.define(site.gather(site.operand(), indices, axis))
+    else:
+        order, picks = view.order, indices.data.ravel()
+        source, run = site.operand(0, order), range(int(picks[0]), int(picks[0]) + picks.size)
+        if np.array_equal(picks, run):
+            result = site.slice(source, {order.index(axis): run})
+        else:
+            result = site.gather(source, constant(picks, INT32), order.index(axis))
+        site.define(View.of(result, order).reshaped(shape))
+
+
+def _look_up(site: Site, table: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """Rows of a quantized table, which stays in integers: only the rows that are read become floats."""
+    quantization = table.quantization
+    assert quantization is not None
+    if quantization.scale.size == 1 and table.dtype == np.int8:
+        return site.gather(table, indices, axis)
+    rows = site.cast(site.gather(replace(table, quantization=None), indices, axis), FLOAT)
+    along_axis = [-1 if each == quantization.axis else 1 for each in range(table.rank)]
+    for op, values, neutral in (Op.SUB, quantization.zero_point, 0), (Op.MUL, quantization.scale, 1):
+        if (values != neutral).any():
+            term = constant(values.reshape(along_axis))
+            if term.shape[axis] > 1:
+                term = site.gather(term, indices, axis)
+            else:
+                term = site.reshape(term, (*term.shape[:axis], *[1] * indices.rank, *term.shape[axis + 1 :]))
+            rows = site.binary(op, rows, term)
+    return rows
+
+
+@lowers("GatherElements")
+def _gather_elements(site: Site) -> None:
+    data, axis = site.operand(), site.node.attributes.get_int("axis", 0)
+    indices = _positions(site, data.shape[axis])
+    strides = [prod(data.shape[each + 1 :]) for each in range(data.rank)]
+    grids = np.indices(indices.shape, sparse=True)
+    offsets = sum(grid * strides[each] for each, grid in enumerate(grids) if each != axis)
+    site.define(site.gather(site.reshape(data, (-1,)), _scaled_and_shifted(site, indices, strides[axis], offsets)))
+
+
+@lowers("GatherND")
+def _gather_nd(site: Site) -> None:
+    data, batch_axes = site.operand(), site.node.attributes.get_int("batch_dims", 0)
+    indexed_axes = batch_axes + site.view(1).shape[-1]
+    batches, sizes = data.shape[:batch_axes], data.shape[batch_axes:indexed_axes]
+    rows = _rows(site, sizes)
+    offsets = np.arange(prod(batches)).reshape(batches + (1,) * (rows.rank - batch_axes)) * prod(sizes)
+    table = site.reshape(data, (-1, *data.shape[indexed_axes:]))
+    site.define(site.gather(table, _scaled_and_shifted(site, rows, 1, offsets)))
+
+
+def _scatter_limit(node: ir.Node) -> str | None:
+    reduction = node.attributes.get_string("reduction", "none")
+    return None if reduction in ("none", "add") else f"the reduction must be none or add, but is {reduction}"
+
+
+@lowers("ScatterND", limit=_scatter_limit, scaled_inputs=0)
+def _scatter_nd(site: Site) -> None:
+    data = site.operand()
+    sizes = data.shape[: site.view(1).shape[-1]]
+    rows = site.reshape(_rows(site, sizes), (-1, 1))
+    table = site.reshape(data, (prod(sizes), -1))
+    updates = site.reshape(site.operand(2), (rows.size, -1))
+    if site.node.attributes.get_string("reduction", "none") == "add":
+        updates = widened(site, updates)
+        sums = site.add(Op.SCATTER_ADD, (rows, updates), table.shape, updates.encoding)
+        result = narrowed(site, site.binary(Op.ADD, widened(site, table), sums))
+    else:
+        result = site.gather(site.concat((table, updates), 0), _sources(site, rows, table.shape[0]))
+    site.define(View.of(result).reshaped(data.shape))
+
+
+def _sources(site: Site, rows: Tensor, count: int) -> Tensor:
+    """For each of `count` rows, where to read it from in the data followed by the updates."""
+    own, updated = np.arange(count), count + np.arange(rows.size)
+    if rows.data is not None:
+        own[rows.data.ravel()] = updated
+        return constant(own, INT32)
+    written = site.add(Op.SCATTER_ADD, (rows, constant(updated, INT32)), (count,))
+    return site.binary(Op.MAXIMUM, written, own)

@@ -1,0 +1,122 @@
+"""Operators that move data and compute nothing. Reshapes and transposes are only noted, in a view."""
+
+from math import prod
+
+import numpy as np
+import onnx_ir as ir
+
+from ...graph.values import shape_of
+from ..graph import Tensor
+from ..ops import Op
+from ..site import Site
+from .registry import constant_inputs, lowers
+
+
+@lowers("Identity", scaled_inputs=0)
+def _identity(site: Site) -> None:
+    site.define(site.view())
+
+
+@lowers("Reshape", scaled_inputs=0)
+def _reshape(site: Site) -> None:
+    view, declared = site.view(), site.node.outputs[0].shape
+    assert declared is not None
+    known = prod(size for size in declared if isinstance(size, int))
+    site.define(view.reshaped([size if isinstance(size, int) else view.tensor.size // known for size in declared]))
+
+
+@lowers("Transpose", scaled_inputs=0)
+def _transpose(site: Site) -> None:
+    view = site.view()
+    site.define(site.permuted(view, site.node.attributes.get_ints("perm") or range(len(view.shape))[::-1]))
+
+
+@lowers("DepthToSpace", scaled_inputs=0)
+def _depth_to_space(site: Site) -> None:
+    batch, _, height, width = site.view().shape
+    block, shape = site.node.attributes["blocksize"].as_int(), shape_of(site.node.outputs[0])
+    if site.node.attributes.get_string("mode", "DCR") == "DCR":
+        split, permutation = (batch, block, block, shape[1], height, width), (0, 3, 4, 1, 5, 2)
+    else:
+        split, permutation = (batch, shape[1], block, block, height, width), (0, 1, 4, 2, 5, 3)
+    site.define(site.permuted(site.view().reshaped(split), permutation).reshaped(shape))
+
+
+@lowers("SpaceToDepth", scaled_inputs=0)
+def _space_to_depth(site: Site) -> None:
+    batch, channels, _, _ = site.view().shape
+    block, shape = site.node.attributes["blocksize"].as_int(), shape_of(site.node.outputs[0])
+    split = site.view().reshaped((batch, channels, shape[2], block, shape[3], block))
+    site.define(site.permuted(split, (0, 3, 5, 1, 2, 4)).reshaped(shape))
+
+
+def _on_result_scale(site: Site, tensor: Tensor) -> Tensor:
+    return tensor if site.target is None else site.convert(tensor, site.target)
+
+
+@lowers("Concat", scaled_inputs=None)
+def _concat(site: Site) -> None:
+    indices = [index for index in range(len(site.node.inputs)) if 0 not in site.view(index).shape]
+    order = site.cheapest_order(indices, len(site.view().shape))
+    parts = [_on_result_scale(site, site.operand(index, order)) for index in indices]
+    site.define(site.concat(parts, order.index(site.node.attributes["axis"].as_int())), order)
+
+
+@lowers("Split", limit=constant_inputs(split=1))
+def _split(site: Site) -> None:
+    order = site.view().order
+    source, axis = site.operand(0, order), order.index(site.node.attributes.get_int("axis", 0))
+    start = 0
+    for index, size in enumerate(site.integers(1)):
+        site.define(site.slice(source, {axis: range(start, start + size)}), order, index)
+        start += size
+
+
+def _span(start: int, end: int, step: int, size: int) -> range:
+    """As Python slices, but ONNX starts at the first element where Python would find none."""
+    return range(size)[max(start, -size) : end : step]
+
+
+@lowers("Slice", limit=constant_inputs(starts=1, ends=2, axes=3, steps=4))
+def _slice(site: Site) -> None:
+    shape, order = site.view().shape, site.view().order
+    spans = {
+        order.index(axis): _span(start, end, step, shape[axis])
+        for start, end, axis, step in zip(*map(site.integers, (1, 2, 3, 4)), strict=True)
+    }
+    site.define(site.slice(site.operand(0, order), spans), order)
+
+
+def _pad_limit(node: ir.Node) -> str | None:
+    mode = node.attributes.get_string("mode", "constant")
+    if mode not in ("constant", "reflect"):
+        return f"the mode must be constant or reflect, but is {mode}"
+    return constant_inputs(pads=1)(node)
+
+
+@lowers("Pad", limit=_pad_limit)
+def _pad(site: Site) -> None:
+    order, amounts = site.view().order, site.integers(1)
+    pads = [(amounts[axis], amounts[len(order) + axis]) for axis in order]
+    if site.node.attributes.get_string("mode", "constant") == "reflect":
+        site.define(site.pad(site.operand(0, order), pads, op=Op.REFLECT_PAD), order)
+        return
+    source, value = _on_result_scale(site, site.operand(0, order)), site.setting(2)
+    if len(site.node.inputs) < 3 or site.node.inputs[2] is None or (value is not None and not value.any()):
+        site.define(site.pad(source, pads), order)
+    else:
+        site.define(site.pad(source, pads, _on_result_scale(site, site.reshape(site.operand(2), ()))), order)
+
+
+@lowers("Expand", limit=constant_inputs(shape=1))
+def _expand(site: Site) -> None:
+    shape = np.broadcast_shapes(site.view().shape, tuple(site.integers(1)))
+    order = site.view().with_rank(len(shape)).order
+    site.define(site.broadcast(site.operand(0, order), tuple(shape[axis] for axis in order)), order)
+
+
+@lowers("Tile", limit=constant_inputs(repeats=1))
+def _tile(site: Site) -> None:
+    view, repeats = site.view(), site.integers(1)
+    shape = [view.shape[axis] * repeats[axis] for axis in view.order]
+    site.define(site.add(Op.TILE, (site.operand(0, view.order),), shape), view.order)

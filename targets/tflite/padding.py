@@ -1,0 +1,36 @@
+"""LiteRT knows two paddings: none (VALID), and enough to keep every pixel with any odd one at the end (SAME)."""
+
+from typing import Literal
+
+from edgecc.kernels.graph import Kernel
+from edgecc.kernels.ops import Op
+
+Padding = Literal["SAME", "VALID"]
+
+
+def padding_of(kernel: Kernel) -> Padding | None:
+    """The padding that places the kernel's windows where they belong, if either does."""
+    window = kernel.window
+    assert window is not None
+    wide, narrow = kernel.inputs[0].shape[1:3], kernel.outputs[0].shape[1:3]
+    if kernel.op is Op.TRANSPOSE_CONV:
+        wide, narrow = narrow, wide
+    valid = same = True
+    for axis, stride in enumerate(window.strides):
+        reach = window.dilations[axis] * (window.size[axis] - 1) + 1
+        overhang = (narrow[axis] - 1) * stride + reach - wide[axis]
+        valid &= window.pads[axis] == 0 and -stride < overhang <= 0
+        same &= window.pads[axis] == max(overhang, 0) // 2 and narrow[axis] == -(-wide[axis] // stride)
+    return "VALID" if valid else "SAME" if same else None
+
+
+def needed_pads(kernel: Kernel) -> list[tuple[int, int]]:
+    """For each axis of the image, the padding that some window really covers."""
+    window = kernel.window
+    assert window is not None
+    pads = []
+    for axis, stride in enumerate(window.strides):
+        reach = window.dilations[axis] * (window.size[axis] - 1) + 1
+        covered = (kernel.outputs[0].shape[1 + axis] - 1) * stride + reach
+        pads.append((window.pads[axis], max(covered - window.pads[axis] - kernel.inputs[0].shape[1 + axis], 0)))
+    return [(0, 0), *pads, (0, 0)]

@@ -1,0 +1,109 @@
+"""Running a `.tflite` in LiteRT."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from edgecc.arrays import Feed
+from edgecc.errors import InputError
+
+_STANDARD_ERROR = 2
+
+
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """LiteRT logs from C++ and has no setting to stop it. Its errors still arrive, as exceptions."""
+    sys.stderr.flush()
+    saved = os.dup(_STANDARD_ERROR)
+    try:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), _STANDARD_ERROR)
+        yield
+    finally:
+        os.dup2(saved, _STANDARD_ERROR)
+        os.close(saved)
+
+
+def _interpreter(path: Path, threads: int) -> Any:
+    from ai_edge_litert.interpreter import Interpreter
+
+    try:
+        with _silenced():
+            interpreter = Interpreter(model_path=str(path), num_threads=threads)
+            interpreter.allocate_tensors()
+    except (ValueError, RuntimeError) as error:
+        raise InputError(f"LiteRT cannot load {path}: {error}", "Give a complete .tflite file.") from error
+    return interpreter
+
+
+class LiteRTRunner:
+    """Inputs and outputs go by the signature's names, or by the tensors' own in a file that has no signature."""
+
+    def __init__(self, path: Path, threads: int = 1) -> None:
+        self._interpreter = interpreter = _interpreter(path, threads)
+        signature = next(iter(interpreter._get_full_signature_list().values()), {"inputs": {}, "outputs": {}})
+
+        def by_name(details: list[dict[str, Any]], side: str) -> dict[str, dict[str, Any]]:
+            names = {index: name for name, index in signature[side].items()}
+            return {names.get(each["index"], each["name"]): each for each in details}
+
+        self._inputs = by_name(interpreter.get_input_details(), "inputs")
+        self._outputs = by_name(interpreter.get_output_details(), "outputs")
+        self._set({name: np.zeros(each["shape"], each["dtype"]) for name, each in self._inputs.items()})
+
+    def run(self, inputs: Feed) -> Feed:
+        try:
+            self._set(inputs)
+            self._interpreter.invoke()
+        except (ValueError, RuntimeError) as error:
+            raise InputError(f"LiteRT cannot run the model on these inputs: {error}") from error
+        return {name: self._interpreter.get_tensor(each["index"]) for name, each in self._outputs.items()}
+
+    def invoke(self) -> None:
+        self._interpreter.invoke()
+
+    def _set(self, inputs: Feed) -> None:
+        resized = [name for name, each in self._inputs.items() if np.shape(inputs[name]) != tuple(each["shape"])]
+        for name in resized:
+            self._interpreter.resize_tensor_input(self._inputs[name]["index"], inputs[name].shape, strict=True)
+            self._inputs[name]["shape"] = inputs[name].shape
+        if resized:
+            with _silenced():
+                self._interpreter.allocate_tensors()
+        for name, each in self._inputs.items():
+            self._interpreter.set_tensor(each["index"], inputs[name])
+
+
+class Partitions(NamedTuple):
+    delegated: int
+    """How many separate pieces XNNPACK runs."""
+    left: list[str]
+    """The operators that LiteRT's own kernels run."""
+
+
+def partitions(path: Path) -> Partitions:
+    """How LiteRT on this machine shares the file's operators with XNNPACK."""
+    operators = _interpreter(path, 1)._get_ops_details()
+    delegates = [each for each in operators if each["op_name"] == "DELEGATE"]
+    producers = {int(index): each for each in operators if each["op_name"] != "DELEGATE" for index in each["outputs"]}
+    taken: set[int] = set()
+    for delegate in delegates:
+        # A partition is all that lies between its outputs and its inputs.
+        boundary, waiting = set(map(int, delegate["inputs"])), list(map(int, delegate["outputs"]))
+        while waiting:
+            tensor = waiting.pop()
+            producer = producers.get(tensor)
+            if producer is None or producer["index"] in taken:
+                continue
+            # Half-precision weights are unpacked once, when the partition is made.
+            unpacks = producer["op_name"] == "DEQUANTIZE" and producer["operand_types"][0] == np.float16
+            if tensor not in boundary or unpacks:
+                taken.add(producer["index"])
+                waiting += map(int, producer["inputs"])
+    left = [each["op_name"] for each in operators if each["op_name"] != "DELEGATE" and each["index"] not in taken]
+    return Partitions(len(delegates), left)

@@ -1,0 +1,41 @@
+"""Turning any kernel into kernels that are each one LiteRT operator."""
+
+from dataclasses import replace
+
+from edgecc.kernels.compose import Composer
+from edgecc.kernels.graph import Kernel, KernelGraph, Tensor
+from edgecc.kernels.ops import Op
+
+from . import winograd
+from .legal_arithmetic import ARITHMETIC_RULES
+from .legal_integers import legalise_integers
+from .legal_shapes import SHAPE_RULES, limit_rank
+from .legal_windows import WINDOW_RULES
+
+_RULES = {**WINDOW_RULES, **ARITHMETIC_RULES, **SHAPE_RULES}
+
+
+def schedule(kernel: Kernel) -> list[Kernel]:
+    """Applies the first rule that has something to say, then schedules what that made."""
+    if kernel.algorithm is not None:
+        return [each for part in winograd.schedule(kernel) for each in schedule(replace(part, algorithm=None))]
+    composer = Composer(kernel.origin, kernel.precision, integer_only=kernel.integer_only)
+    for rule in (legalise_integers, _RULES.get(kernel.op), limit_rank):
+        if rule is not None and (result := rule(composer, kernel)) is not None:
+            parts = _ending_in(composer, result, kernel.outputs[0])
+            if kernel.attributes.get("table"):
+                parts = [replace(part, attributes={**part.attributes, "table": True}) for part in parts]
+            return [each for part in parts for each in schedule(part)]
+    return [kernel]
+
+
+def _ending_in(composer: Composer, result: Tensor, output: Tensor) -> list[Kernel]:
+    if not composer.kernels or composer.kernels[-1].outputs[0] is not result:
+        composer.add(Op.RESHAPE, (result,), output.shape)
+    *earlier, last = composer.kernels
+    assert last.outputs[0].shape == output.shape, f"{last.origin}: {last.op} gives the wrong shape"
+    return [*earlier, replace(last, outputs=(output,))]
+
+
+def scheduled(graph: KernelGraph) -> KernelGraph:
+    return replace(graph, kernels=tuple(each for kernel in graph.kernels for each in schedule(kernel)))
