@@ -25,7 +25,11 @@ from .readers import Reader, compensated
 
 # Close together at first, where most plans stop.
 _REMOVED_SHARES = np.array([1, 2, 3, 4, 6, 8, 10, 12, 16, 20, 24]) / 32
+# These two are shares of the damage of removing a whole group.
 _HARMLESS_SHARE = 1e-5
+_CALIBRATION_SHARE = 0.1
+_LEAST_CALIBRATION = 0.25
+_HOPELESS = 1e9
 
 
 class PruneChannels:
@@ -38,6 +42,7 @@ class PruneChannels:
 
     name = "prune"
     kind = Kind.WIDTH
+    criteria = tuple(CRITERIA)
 
     def __init__(self, study: Study, criterion: str = "reconstruction") -> None:
         if criterion not in CRITERIA:
@@ -57,9 +62,13 @@ class PruneChannels:
             order = self._criterion(writers, readers)
             self._orders[group.name] = group.units[order.numpy()]
             damages = torch.stack([reader.damages(order) for reader in readers]).sum(dim=0).cumsum(dim=0).numpy()
-            for kept in _widths(damages, step):
-                damage = float(damages[len(group) - kept - 1])
-                yield Choice(Variable(self.kind, group.name), self.name, self._width(group, kept), damage)
+            variable = Variable(self.kind, group.name)
+            choices = [
+                Choice(variable, self.name, self._width(group, kept), float(damages[len(group) - kept - 1]))
+                for kept in _widths(damages, step)
+            ]
+            scale = self._calibration(choices, float(damages[-1]))
+            yield from (choice.with_damage(scale * choice.damage) for choice in choices)
 
     def trial(self, choice: Choice) -> float:
         model, removed = self._study.model.clone(), self._removed([choice])
@@ -70,6 +79,17 @@ class PruneChannels:
 
     def rewrite(self, choices: Sequence[Choice]) -> ir.passes.PassBase:
         return _Prune(self._study, self._channels.survivors(self._removed(choices)))
+
+    def _calibration(self, choices: Sequence[Choice], whole_damage: float) -> float:
+        """Measured over estimated damage, at one width.
+
+        The estimate takes positions as independent, and so is several times low; near a global pool, up to a hundred.
+        """
+        choice = min(choices, key=lambda each: abs(each.damage - _CALIBRATION_SHARE * whole_damage))
+        if choice.damage <= _HARMLESS_SHARE * whole_damage:
+            return 1.0
+        measured = self.trial(choice)
+        return max(measured / choice.damage, _LEAST_CALIBRATION) if math.isfinite(measured) else _HOPELESS
 
     def _removed(self, choices: Sequence[Choice]) -> Array:
         removed = [np.zeros(0, np.int64)]
