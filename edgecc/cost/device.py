@@ -1,0 +1,85 @@
+"""Finding a device: this machine, a built-in name, or the user's own TOML file."""
+
+import tomllib
+from importlib import resources
+from importlib.resources.abc import Traversable
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from .. import plugins
+from ..errors import InputError
+from .profile import DeviceFile, Profile
+
+HOST = "host"
+_FORMAT_HELP = "The format is in docs/devices.md. `edgecc devices --json` gives the paths of files to copy."
+
+
+class Device(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    description: str
+    default_backend: str
+    ram_bytes: int | None = None
+    flash_bytes: int | None = None
+    is_host: bool = False
+    """Whether it is this machine, whose profiles are timed on first use and not listed here."""
+    file: str | None = None
+    profiles: tuple[Profile, ...] = ()
+
+    def profile(self, backend: str, unit: str, threads: int) -> Profile:
+        """The profile for this way of running. One that the device has no evidence for is refused."""
+        offered = [*self.profiles, *(each.scaled(scaling) for each in self.profiles for scaling in each.scaling)]
+        for profile in offered:
+            if (profile.backend, profile.unit, profile.threads) == (backend, unit, threads):
+                return profile
+        choices = "; ".join(_as_options(each.backend, each.unit, each.threads) for each in offered)
+        raise InputError(
+            f"{self.name} has no latency evidence for {_as_options(backend, unit, threads)}", f"It has: {choices}"
+        )
+
+
+def load_device(target: str | Path) -> Device:
+    name = str(target)
+    if name == HOST:
+        return _host()
+    catalogue = _catalogue()
+    if name in catalogue:
+        return _read(catalogue[name])
+    if name.lower().endswith(".toml"):
+        return _read(Path(name).expanduser())
+    raise plugins.unknown_name("target", name, [HOST, *catalogue])
+
+
+def devices() -> list[Device]:
+    """Every device that `target` takes by name."""
+    return [_host(), *(_read(file) for _, file in sorted(_catalogue().items()))]
+
+
+def _host() -> Device:
+    return Device(name=HOST, description="This machine, timed on first use", default_backend="tflite", is_host=True)
+
+
+def _catalogue() -> dict[str, Traversable]:
+    """An `edgecc.devices` entry point names a package, and each TOML file in that is a device."""
+    folders = [resources.files(plugins.load("devices", name)) for name in plugins.names("devices")]
+    files = [file for folder in folders for file in folder.iterdir()]
+    return {file.name.removesuffix(".toml"): file for file in files if file.name.endswith(".toml")}
+
+
+def _read(file: Traversable) -> Device:
+    try:
+        described = DeviceFile.model_validate(tomllib.loads(file.read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise InputError(f"cannot read the device file {file}: {error.strerror}") from error
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"the device file {file} is not TOML in UTF-8: {error}", _FORMAT_HELP) from error
+    except ValidationError as error:
+        faults = "".join(f"\n    {'.'.join(map(str, each['loc'])) or 'file'}: {each['msg']}" for each in error.errors())
+        raise InputError(f"the device file {file} is not valid:{faults}", _FORMAT_HELP) from error
+    return Device(file=str(file), **{field: value for field, value in described if field != "format"})
+
+
+def _as_options(backend: str, unit: str, threads: int) -> str:
+    return f"--backend {backend} --unit {unit} --threads {threads}"

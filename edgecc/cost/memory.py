@@ -1,0 +1,73 @@
+"""Size, peak RAM, parameters and arithmetic of a kernel graph."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import accumulate
+from math import prod
+
+from ..backend import Backend
+from ..kernels.blank import blank_constant
+from ..kernels.graph import Kernel, KernelGraph, Tensor
+from ..kernels.ops import Op
+from .footprint import Footprint
+
+
+def footprint(graph: KernelGraph, backend: Backend) -> Footprint:
+    """RAM is the weights, which the runtime unpacks, and the most activations that are ever alive together.
+
+    Parameters and MACs are the model's own: the algorithm that computes a layer does not change them.
+    """
+    calls = [call for kernel in graph.kernels for call in backend.schedule(_cheap_to_schedule(kernel))]
+    size_bytes = sum(map(backend.stored_bytes, calls))
+    constants = {tensor for kernel in graph.kernels for tensor in _parameters_of(kernel)}
+    return Footprint(
+        size_bytes=size_bytes,
+        ram_bytes=size_bytes + peak_activation_bytes(graph, calls),
+        parameters=sum(tensor.size for tensor in constants),
+        macs=sum(map(macs_of, graph.kernels)),
+    )
+
+
+def peak_activation_bytes(graph: KernelGraph, calls: Sequence[Kernel]) -> int:
+    born = dict.fromkeys(graph.inputs.values(), 0)
+    born |= {tensor: step for step, call in enumerate(calls) for tensor in call.outputs}
+    last_read = {tensor: step for step, call in enumerate(calls) for tensor in call.inputs}
+    last_read |= dict.fromkeys(graph.outputs.values(), len(calls))
+    changes = [0] * (len(calls) + 2)
+    for tensor, step in born.items():
+        # A size that depends on the data is -1, and counts as one.
+        size_bytes = abs(tensor.size) * tensor.dtype.itemsize
+        changes[step] += size_bytes
+        changes[last_read.get(tensor, step) + 1] -= size_bytes
+    return max(accumulate(changes))
+
+
+def parameters_of(kernel: Kernel) -> int:
+    return sum(tensor.size for tensor in _parameters_of(kernel))
+
+
+def macs_of(kernel: Kernel) -> int:
+    if (shape := kernel.layer_shape) is not None:
+        return abs(shape.macs)
+    if kernel.op is Op.TRANSPOSE_CONV:
+        image, weight = kernel.inputs[:2]
+        return prod(image.shape[:3]) * weight.size
+    if kernel.op is Op.MATMUL:
+        left, product = kernel.inputs[0], kernel.outputs[0]
+        return abs(product.size * prod(left.shape[-2:]) // max(product.shape[-2], 1))
+    return 0
+
+
+def _parameters_of(kernel: Kernel) -> list[Tensor]:
+    """Constants that hold real numbers, as against indices and shapes."""
+    weighted = kernel.layer_shape is not None
+    constants = [tensor for tensor in kernel.inputs if tensor.data is not None]
+    return [tensor for tensor in constants if weighted or tensor.dtype.kind == "f" or tensor.quantization]
+
+
+def _cheap_to_schedule(kernel: Kernel) -> Kernel:
+    """An algorithm transforms the weights that it is given, which only the writer needs."""
+    if kernel.algorithm is None:
+        return kernel
+    image, *constants = kernel.inputs
+    return replace(kernel, inputs=(image, *(blank_constant(each.name, each.shape, each.dtype) for each in constants)))

@@ -1,0 +1,156 @@
+"""The kernels that are timed to fit a profile, designed so that each kind of work varies apart from the others."""
+
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import cycle, islice
+
+import numpy as np
+
+from ..backend import Backend
+from ..graph.layers import LayerShape, Pair, Window
+from ..kernels.blank import blank_at, blank_conversion, blank_layer, with_scales
+from ..kernels.compose import Composer, Shape
+from ..kernels.graph import FLOAT, INT32, Kernel, KernelGraph, Tensor
+from ..kernels.ops import Op
+from ..precision import Precision
+
+# On and off every vector step.
+_WIDTHS = (8, 12, 16, 24, 32, 40, 48, 64, 72, 80, 96, 112, 128, 144, 160, 192, 256, 320, 384, 512)
+_SIDES = (4, 7, 10, 14, 20, 28, 56)
+_MOST_MACS = 40e6
+_RARE = (Precision.FP16, Precision.INT4, Precision.INT16X8)
+
+
+@dataclass(frozen=True)
+class Probe:
+    kernel: Kernel
+    cold: bool = False
+    """Whether it is timed with its weights out of the cache, as they are when a whole model runs."""
+
+    def graph(self) -> KernelGraph:
+        """The kernel alone. Its weights differ from each other, so that a runtime cannot share their memory."""
+        kernel = with_scales(replace(self.kernel, inputs=tuple(map(_filled, self.kernel.inputs))))
+        inputs = {f"x{index}": tensor for index, tensor in enumerate(kernel.inputs) if tensor.data is None}
+        return KernelGraph(inputs, {"y": kernel.outputs[0]}, (kernel,))
+
+
+def design(backend: Backend) -> list[Probe]:
+    """The same probes on every call."""
+    probes = [Probe(kernel) for kernel in _conversions()]
+    for precision in (Precision.FP32, Precision.INT8, Precision.INT8_DYNAMIC):
+        shapes = [*_products(), *(() if precision is Precision.INT8_DYNAMIC else _depthwise())]
+        probes += [Probe(blank_layer(shape, precision)) for shape in shapes]
+        probes += [Probe(blank_layer(shape, precision), cold=True) for shape in _heavy(precision)]
+    for precision in (Precision.FP32, Precision.INT8):
+        for image in ((1, 14, 14, 96), (1, 56, 56, 40)):
+            probes += [Probe(blank_at(kernel, precision)) for kernel in _others(image)]
+    probes += [Probe(kernel) for kernel in _traffic()]
+    probes += _algorithms(backend)
+    probes += [Probe(blank_layer(shape, precision)) for precision in _RARE for shape in _few(precision)]
+    probes += [Probe(blank_at(kernel, Precision.INT16X8)) for kernel in _others((1, 14, 14, 32))]
+    return probes
+
+
+def _layer(
+    side: int, inputs: int, outputs: int, size: Pair = (1, 1), strides: Pair = (1, 1), groups: int = 1
+) -> LayerShape:
+    pads = (size[0] // 2, size[1] // 2) * 2
+    return LayerShape(inputs, outputs, (side, side), Window(size, strides, pads=pads), groups)
+
+
+def _dense(rows: int, inputs: int, outputs: int) -> LayerShape:
+    return LayerShape(inputs, outputs, batch=rows, dense=True)
+
+
+def _products() -> Iterator[LayerShape]:
+    draw = random.Random(0).choice
+    windows = [((1, 1), (1, 1)), ((3, 3), (1, 1)), ((1, 1), (1, 1)), ((3, 3), (2, 2)), ((1, 3), (1, 1))]
+    for window in islice(cycle(windows), 50):
+        shapes = (_layer(draw(_SIDES), draw(_WIDTHS), draw(_WIDTHS), *window) for _ in range(1000))
+        yield next(shape for shape in shapes if shape.macs < _MOST_MACS)
+    yield from (_layer(28, 1, 16, (3, 3)), _layer(112, 3, 32, (3, 3), (2, 2)), _layer(112, 3, 64, (7, 7), (2, 2)))
+    yield from (_layer(112, 16, 16), _layer(112, 16, 96), _layer(28, 64, 64, (3, 3), groups=4))
+    yield from (_dense(1, 16, 8), _dense(1, 128, 64), _dense(1, 512, 240), _dense(50, 256, 256), _dense(197, 96, 384))
+
+
+def _depthwise() -> Iterator[LayerShape]:
+    draw = random.Random(1).choice
+    windows = [((3, 3), (1, 1)), ((3, 3), (2, 2)), ((5, 5), (1, 1)), ((3, 3), (1, 1)), ((3, 1), (1, 1))]
+    for window in islice(cycle(windows), 25):
+        channels = draw(_WIDTHS[:-3])
+        yield _layer(draw(_SIDES[1:]), channels, channels, *window, groups=channels)
+    yield from (_layer(112, 32, 32, (3, 3), groups=32), _layer(7, 960, 960, (3, 3), groups=960))
+    yield from (_layer(14, 32, 64, (3, 3), (2, 2), groups=32), _layer(14, 32, 32, (7, 7), groups=32))
+
+
+def _heavy(precision: Precision) -> Iterator[LayerShape]:
+    """Layers of a few megabytes, whose activations are small."""
+    depth = 256 if precision is Precision.FP32 else 512
+    yield from (_dense(1, 4 * depth, 1000), _layer(7, depth, 256, (3, 3)), _layer(7, 2 * depth, 1024))
+
+
+def _few(precision: Precision) -> Iterator[LayerShape]:
+    """Enough to compare a precision with its neighbour, and small where the kernels may be very slow."""
+    side = 6 if precision is Precision.INT16X8 else 28
+    yield from (_layer(side, 64, 64), _layer(side // 2, 192, 128), _layer(side, 32, 32, (3, 3)))
+    yield from (_layer(side // 2, 64, 64, (3, 3)), _layer(2 * side, 64, 64, (3, 3), groups=64))
+    yield from (_dense(1, 512, 256), _dense(side, 256, 256), _dense(side, 255, 64))
+
+
+def _algorithms(backend: Backend) -> Iterator[Probe]:
+    """Each algorithm on images from wide to deep."""
+    for side, inputs, outputs, cold in ((56, 64, 64, False), (28, 48, 96, False), (14, 192, 192, True)):
+        shape = _layer(side, inputs, outputs, (3, 3))
+        for name in backend.algorithms(blank_layer(shape)):
+            yield Probe(blank_layer(shape, Precision.FP32, name), cold)
+
+
+def _conversions() -> Iterator[Kernel]:
+    for shape in ((1, 64), (1, 28, 28, 32), (1, 56, 56, 64)):
+        yield blank_conversion(shape, Precision.FP32, Precision.INT8)
+        yield blank_conversion(shape, Precision.INT8, Precision.FP32)
+
+
+def _input(*shape: int) -> Tensor:
+    return Tensor("input", shape, FLOAT.dtype)
+
+
+def _others(shape: Shape) -> list[Kernel]:
+    """One kernel of each kind that is not a layer."""
+    batch, height, width, channels = shape
+    image, composer = _input(*shape), Composer("probe", Precision.FP32)
+    halved, pool = (batch, height // 2, width // 2, channels), Window((2, 2), (2, 2))
+    composer.binary(Op.ADD, image, _input(*shape))
+    composer.binary(Op.MUL, image, _input(batch, 1, 1, channels))
+    composer.add(Op.MAX_POOL, (image,), halved, window=pool)
+    composer.add(Op.HARD_SWISH, (image,))
+    composer.reduce(Op.MEAN, image, (1, 2))
+    composer.concat((image, _input(*shape)), 3)
+    composer.add(Op.AVERAGE_POOL, (image,), halved, window=pool)
+    composer.add(Op.RESIZE_LINEAR, (_input(*halved),), shape, coordinates="half_pixel")
+    composer.add(Op.SIGMOID, (image,))
+    composer.add(Op.SOFTMAX, (image,))
+    composer.transpose(image, (0, 3, 1, 2))
+    composer.add(Op.MATMUL, (_input(4, height, channels), _input(4, channels, 64)), (4, height, 64))
+    return composer.kernels
+
+
+def _traffic() -> list[Kernel]:
+    """Kernels that are bound by memory, from inside the first cache to outside the last, and some rare ones."""
+    composer = Composer("probe", Precision.FP32)
+    for side in (2, 28, 80, 160, 320):
+        composer.binary(Op.ADD, _input(1, side, side, 32), _input(1, side, side, 32))
+        composer.concat((_input(1, side, side, 16), _input(1, side, side, 16)), 1)
+    for side in (2, 40):
+        composer.add(Op.CUMULATIVE_SUM, (_input(1, side, side, 8),), axis=3)
+        composer.add(Op.ARG_MAX, (_input(1, side, side, 24),), (1, side, side), INT32, axis=3)
+        composer.pad(_input(1, side, side, 32), [(0, 0), (1, 1), (1, 1), (0, 0)], op=Op.REFLECT_PAD)
+        composer.add(Op.LOG_SOFTMAX, (_input(side, 100),))
+    return composer.kernels
+
+
+def _filled(tensor: Tensor) -> Tensor:
+    if tensor.data is None:
+        return tensor
+    return replace(tensor, data=np.random.default_rng(0).integers(-7, 8, tensor.shape, np.int8).astype(tensor.dtype))

@@ -1,0 +1,99 @@
+"""The format of a device's TOML file."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
+
+from ..precision import Precision
+
+Price = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class _Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Evidence(_Table):
+    """How far the prices of one precision can be trusted. A prediction times `low`..`high` is its 90% interval."""
+
+    basis: Literal["fitted", "extrapolated"]
+    low: float = Field(gt=0, le=1)
+    high: float = Field(ge=1, allow_inf_nan=False)
+    assumption: str = ""
+    """What stands in for a measurement. Reports repeat it."""
+
+
+class Scaling(_Table):
+    """Another thread count, extrapolated from a profile's own."""
+
+    threads: PositiveInt
+    speedup: float = Field(gt=0, allow_inf_nan=False)
+    widen: float = Field(ge=1, allow_inf_nan=False)
+    assumption: str
+
+
+class Profile(_Table):
+    """What work costs on one back end, unit and thread count."""
+
+    backend: str
+    unit: Literal["cpu", "gpu"] = "cpu"
+    threads: PositiveInt = 1
+    conditions: str = ""
+    """The core, clock or power mode, and the runtime."""
+    sources: tuple[str, ...] = ()
+    precisions: dict[Precision, Evidence]
+    scaling: tuple[Scaling, ...] = ()
+    prices_ns: dict[str, dict[str, Price]]
+    """Nanoseconds for one unit of each feature. The back end's `int8.outputs` is `outputs` in the table `int8`."""
+
+    @model_validator(mode="after")
+    def _prices_the_source(self) -> Self:
+        if Precision.FP32 not in self.precisions:
+            raise ValueError("precisions must include fp32, in which the source model is priced")
+        return self
+
+    def scaled(self, scaling: Scaling) -> "Profile":
+        precisions = {
+            precision: Evidence(
+                basis="extrapolated",
+                low=evidence.low / scaling.widen,
+                high=evidence.high * scaling.widen,
+                assumption=f"{evidence.assumption} {scaling.assumption}".strip(),
+            )
+            for precision, evidence in self.precisions.items()
+        }
+        prices = {
+            family: {feature: price / scaling.speedup for feature, price in table.items()}
+            for family, table in self.prices_ns.items()
+        }
+        changes = {"threads": scaling.threads, "precisions": precisions, "prices_ns": prices, "scaling": ()}
+        return self.model_copy(update=changes)
+
+
+class DeviceFile(_Table):
+    format: Literal[1]
+    name: str = Field(pattern=r"^\w[\w.+-]*$")
+    """It becomes part of the default output folder's name."""
+    description: str = ""
+    default_backend: str
+    ram_bytes: PositiveInt | None = None
+    flash_bytes: PositiveInt | None = None
+    profiles: tuple[Profile, ...] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _is_unambiguous(self) -> Self:
+        keys = [(profile.backend, profile.unit, profile.threads) for profile in self.profiles]
+        if len(set(keys)) < len(keys):
+            raise ValueError("two profiles have the same back end, unit and threads")
+        if all(profile.backend != self.default_backend for profile in self.profiles):
+            raise ValueError(f"no profile is for the default back end {self.default_backend!r}")
+        return self
+
+
+def price_tables(prices_ns: dict[str, float]) -> dict[str, dict[str, float]]:
+    """Prices by feature name, arranged as `Profile.prices_ns`."""
+    tables: dict[str, dict[str, float]] = {}
+    for name, price in sorted(prices_ns.items()):
+        family, feature = name.split(".")
+        tables.setdefault(family, {})[feature] = float(f"{price:.4g}")
+    return tables

@@ -1,0 +1,87 @@
+"""Timing code on a machine that has other things to do."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from ..cost.latency import Latency
+
+Job = Callable[[], object]
+
+_FEWEST_RUNS = 5
+_MOST_RUNS = 20_000
+_BURST_SECONDS = 0.02
+_Z_90 = 1.645
+_BUSY_BELOW = 0.9
+
+
+@dataclass(frozen=True)
+class Timing:
+    runs_ms: tuple[float, ...]
+    """In the order that they ran."""
+    threads: int = 1
+    cpu_share: float = 1.0
+    """The part of the elapsed time during which the calling thread had a core."""
+
+    @property
+    def median_ms(self) -> float:
+        return statistics.median(self.runs_ms)
+
+    @property
+    def busy(self) -> bool:
+        """Whether other programs took the core away."""
+        return self.cpu_share < _BUSY_BELOW
+
+    def percentile_ms(self, percent: float) -> float:
+        return sorted(self.runs_ms)[max(math.ceil(len(self.runs_ms) * percent / 100), 1) - 1]
+
+    def latency(self) -> Latency:
+        """The median, between the order statistics that hold it nine times in ten.
+
+        Neighbouring runs share the state of the clock and the caches, so they count as twenty draws at most.
+        """
+        spread = min(50 * _Z_90 / math.sqrt(min(len(self.runs_ms), 20)), 50)
+        low_ms, high_ms = self.percentile_ms(50 - spread), self.percentile_ms(50 + spread)
+        return Latency(ms=self.median_ms, low_ms=low_ms, high_ms=high_ms, basis="measured", threads=self.threads)
+
+
+def clock_for(threads: int) -> Callable[[], float]:
+    """Seconds. One thread is timed by its own CPU clock, which stops while it is descheduled, where that is precise."""
+    precise = time.get_clock_info("thread_time").implementation.startswith("clock_gettime")
+    return time.thread_time if threads == 1 and precise else time.perf_counter
+
+
+def time_once_ms(job: Job, clock: Callable[[], float]) -> float:
+    start = clock()
+    job()
+    return (clock() - start) * 1e3
+
+
+def time_interleaved(jobs: Sequence[Job], threads: int = 1, seconds: float = 1.0) -> list[Timing]:
+    """Time each job for about `seconds`, taking turns, so that all of them meet the same load and temperature.
+
+    A turn starts with a run that is not counted, which brings the job's data back into the caches.
+    """
+    clock = clock_for(threads)
+    runs_ms: list[list[float]] = [[] for _ in jobs]
+    for job in jobs:
+        job()
+    began, began_cpu = time.perf_counter(), time.thread_time()
+    deadline = clock() + seconds * len(jobs)
+    while (fewest := min(map(len, runs_ms))) < _FEWEST_RUNS or (clock() < deadline and fewest < _MOST_RUNS):
+        for job, runs in zip(jobs, runs_ms, strict=True):
+            if len(jobs) > 1 or not runs:
+                job()
+            runs += _burst(job, clock)
+    share = (time.thread_time() - began_cpu) / (time.perf_counter() - began)
+    return [Timing(tuple(runs), threads, min(share, 1.0)) for runs in runs_ms]
+
+
+def _burst(job: Job, clock: Callable[[], float]) -> list[float]:
+    end = clock() + _BURST_SECONDS
+    runs = [time_once_ms(job, clock)]
+    while clock() < end:
+        runs.append(time_once_ms(job, clock))
+    return runs
