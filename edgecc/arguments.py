@@ -124,7 +124,7 @@ def _passes(names: Names | None) -> tuple[str, ...] | None:
         raise InputError("--passes names both 'none' and a pass", "Give one or the other.")
     known = plugins.names("passes")
     for name in chosen:
-        if name not in known:
+        if name.partition(":")[0] not in known:
             raise plugins.unknown_name("pass", name, [*known, "none"])
     return chosen
 

@@ -51,11 +51,11 @@ class Artifact:
         self.path = folder / report.artifact
         self.preprocessing = Preprocessing.model_validate(report.preprocessing) if report.preprocessing else None
         baked = self.preprocessing if report.options.interface.bake_normalisation else None
-        self._adapter = Adapter(report.inputs, report.outputs, report.source.inputs, report.source.outputs, baked)
+        self.adapter = Adapter(report.inputs, report.outputs, report.source.inputs, report.source.outputs, baked)
 
     def run(self, inputs: Mapping[str, ArrayLike] | ArrayLike) -> Feed:
         """For a user's arrays, which are checked first. An artifact with a resizable batch takes any batch."""
-        ports = self._adapter.source_inputs
+        ports = self.adapter.source_inputs
         if isinstance(inputs, Mapping) and list(inputs) != [_UNNAMED]:
             if missing := [port.name for port in ports if port.name not in inputs]:
                 raise InputError(
@@ -76,7 +76,7 @@ class Artifact:
         return joined([self.run_feed(feed) for feed in feeds])
 
     def run_feed(self, feed: Feed) -> Feed:
-        return self._adapter.run(self._runner, feed)
+        return self.adapter.run(self._runner, feed)
 
     @cached_property
     def _runner(self) -> Runner:

@@ -23,16 +23,17 @@ from .interface_ranges import extents_of
 from .interface_splice import (
     TO_CHANNELS_FIRST,
     TO_CHANNELS_LAST,
-    Grid,
     Splicer,
     first_input,
     grid_after,
     grid_before,
     grid_of,
+    stored_as,
 )
 from .marks import precision_of
 from .reference import Reference
 from .rewrites.editing import remove_dead
+from .rewrites.scales import Grid
 from .values import name_of, shape_of
 
 _RANGE_SAMPLES = 100
@@ -126,7 +127,7 @@ def _expose_edges(splicer: Splicer, interface: Interface) -> None:
     graph = splicer.graph
     for value in graph.inputs if interface.input_type or interface.bake_normalisation else ():
         if _is_float(value) and value.dtype != ir.DataType.FLOAT:
-            value.dtype = ir.DataType.FLOAT
+            value.type = ir.TensorType(ir.DataType.FLOAT)
             for cast in value.consumers():
                 if cast.op_type == "Cast" and cast.outputs[0].dtype == value.dtype:
                     cast.outputs[0].replace_all_uses_with(value)
@@ -183,7 +184,7 @@ def _side_grids(
                 raise InputError(f"{name!r} has no fixed size, so it stays float", f"Leave {option} out.")
         extents = extents_of(observe(samples.take(_RANGE_SAMPLES)), unknown)
         grids |= {name: extent.grid(name, option) for name, extent in extents.items()}
-    return {name: grid.stored_as(dtype) for name, grid in grids.items()}
+    return {name: stored_as(grid, dtype) for name, grid in grids.items()}
 
 
 def _take_channels_last(splicer: Splicer, value: ir.Value) -> ir.Value:
@@ -199,7 +200,7 @@ def _to_channels_last(splicer: Splicer, value: ir.Value) -> ir.Value:
 
 
 def _take_integers(splicer: Splicer, value: ir.Value, grid: Grid) -> None:
-    stored = splicer.replace_input(value, partial(splicer.dequantize, grid=grid), grid.dtype)
+    stored = splicer.replace_input(value, partial(splicer.dequantize, grid=grid), grid.dtype.name)
     for node in stored.consumers()[0].successors():
         if grid_of(node, "QuantizeLinear") == grid and not node.outputs[0].is_graph_output():
             node.outputs[0].replace_all_uses_with(stored)
@@ -227,12 +228,20 @@ def _require_no_float(graph: ir.Graph) -> None:
         )
 
 
-def _ports(values: Iterable[ir.Value], turned: set[str], grids: dict[str, Grid]) -> tuple[Port, ...]:
+def _ports(values: Sequence[ir.Value], turned: set[str], grids: dict[str, Grid]) -> tuple[Port, ...]:
     ports = []
-    for port in ports_of(values):
+    for value, port in zip(values, ports_of(values), strict=True):
         if port.name in turned:
             port = port.model_copy(update={"layout": "channels_last"})
-        if grid := grids.get(port.name):
+        if grid := grids.get(port.name) or _own_grid(value):
             port = port.model_copy(update={"scale": grid.scale, "zero_point": grid.zero_point})
         ports.append(port)
     return tuple(ports)
+
+
+def _own_grid(edge: ir.Value) -> Grid | None:
+    """What the integers of a quantized source's own input or output stand for."""
+    if edge.is_graph_input():
+        grids = {grid_of(node, "DequantizeLinear") for node in edge.consumers()}
+        return grids.pop() if len(grids) == 1 else None
+    return grid_of(edge.producer(), "QuantizeLinear")

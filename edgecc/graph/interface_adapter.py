@@ -31,11 +31,11 @@ class Adapter:
 
     def to_artifact(self, feed: Feed) -> Feed:
         converted = {}
-        for port in self.inputs:
+        for port, source in zip(self.inputs, self.source_inputs, strict=True):
             array = feed[port.name] if self.baked is None else _as_pixels(feed[port.name], self.baked)
             if port.layout == "channels_last":
                 array = array.transpose(TO_CHANNELS_LAST)
-            if port.scale is not None:
+            if port.scale is not None and port.dtype != source.dtype:
                 stored = np.iinfo(port.dtype)
                 array = np.clip(np.rint(array / np.float32(port.scale)) + port.zero_point, stored.min, stored.max)
             converted[port.name] = np.asarray(array, port.dtype, order="C")
@@ -45,7 +45,7 @@ class Adapter:
         converted = {}
         for port, source in zip(self.outputs, self.source_outputs, strict=True):
             array = outputs[port.name]
-            if port.scale is not None:
+            if port.scale is not None and port.dtype != source.dtype:
                 array = (array.astype(np.float32) - (port.zero_point or 0)) * np.float32(port.scale)
             if port.layout == "channels_last":
                 array = array.transpose(TO_CHANNELS_FIRST)

@@ -12,12 +12,13 @@ from ..arrays import Array
 from ..data.preprocessing import Preprocessing
 from ..errors import InputError
 from ..precision import Precision
-from .interface_splice import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, Grid, Splicer, grid_after
+from .interface_splice import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, Splicer, grid_after, stored_as
 from .layers import layer_of, set_weights
 from .marks import precision_of
+from .rewrites.scales import Grid
 from .values import constant_of, name_of, set_constant_input, shape_of
 
-PIXELS = Grid(1.0, 0, "uint8")
+PIXELS = Grid(1.0, 0, np.dtype(np.uint8))
 _LARGEST_WEIGHT = 127
 
 
@@ -46,7 +47,7 @@ def bake_normalisation(splicer: Splicer, image: ir.Value, preprocessing: Preproc
 
     inner = grid_after(image)
     inner = inner if inner is not None and inner.dtype == "int8" else None
-    pixels = inner and PIXELS.stored_as("int8")
+    pixels = inner and stored_as(PIXELS, "int8")
 
     def normalised(value: ir.Value) -> ir.Value:
         if preprocessing.layout == "nhwc":
@@ -95,7 +96,8 @@ def _fold_into_scales(image: ir.Value, gain: Array, offset: Array, order: slice)
     for node in (*image.consumers(), *readers):
         set_constant_input(node, 1, np.array(grid.scale / gain[0], np.float32))
     for node in convolutions:
-        assert node.inputs[1] is not None and (weights := node.inputs[1].producer()) is not None
+        weights = node.inputs[1] and node.inputs[1].producer()
+        assert weights is not None
         stored, scale = constant_of(weights.inputs[0]), constant_of(weights.inputs[1])
         assert stored is not None and scale is not None
         set_constant_input(weights, 0, np.ascontiguousarray(stored[:, order]))

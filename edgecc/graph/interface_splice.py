@@ -1,7 +1,6 @@
 """Splicing nodes in at the edges of a finished model, which stays in the normal form."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from .marks import precision_of, set_precision
 from .rewrites.builder import Names
 from .rewrites.editing import remove_dead
 from .rewrites.inference import infer_node
+from .rewrites.scales import Grid
 from .values import constant_of, name_of, new_constant, shape_of
 
 TO_CHANNELS_FIRST = (0, 3, 1, 2)
@@ -21,24 +21,9 @@ TO_CHANNELS_LAST = (0, 2, 3, 1)
 Chain = Callable[[ir.Value], ir.Value]
 
 
-@dataclass(frozen=True)
-class Grid:
-    """real = scale * (stored - zero_point)"""
-
-    scale: float
-    zero_point: int
-    dtype: str
-
-    @classmethod
-    def spanning(cls, low: float, high: float) -> "Grid":
-        """The finest 8-bit grid that holds the range, and zero exactly."""
-        low, high = min(low, 0), max(high, 0)
-        scale = float(np.float32((high - low) / 255)) or 1.0
-        return cls(scale, round(-low / scale), "uint8")
-
-    def stored_as(self, dtype: str) -> "Grid":
-        """The same real values, in the other 8-bit type."""
-        return Grid(self.scale, self.zero_point + np.iinfo(dtype).min - np.iinfo(self.dtype).min, dtype)
+def stored_as(grid: Grid, dtype: str) -> Grid:
+    """The same real values, in either 8-bit type."""
+    return Grid(grid.scale, grid.zero_point + np.iinfo(dtype).min - np.iinfo(grid.dtype).min, np.dtype(dtype))
 
 
 def grid_of(node: ir.Node | None, op_type: str) -> Grid | None:
@@ -48,7 +33,7 @@ def grid_of(node: ir.Node | None, op_type: str) -> Grid | None:
     scale, zero_point = constant_of(node.inputs[1]), constant_of(node.inputs[2])
     if scale is None or zero_point is None or scale.size != 1:
         return None
-    return Grid(scale.item(), zero_point.item(), zero_point.dtype.name)
+    return Grid(scale.item(), zero_point.item(), zero_point.dtype)
 
 
 def grid_after(value: ir.Value) -> Grid | None:

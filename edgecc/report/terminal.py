@@ -42,7 +42,7 @@ def print_comparisons(rows: Iterable[wording.Comparison], console: Console) -> N
         header_style="dim",
     )
     for row in rows:
-        table.add_row(Text(printable(row.label)), row.source, row.artifact, row.remark)
+        table.add_row(Text(printable(row.label)), row.source, row.artifact, Text(printable(row.remark)))
     console.print(table)
 
 

@@ -84,9 +84,10 @@ def accuracy_comparison(accuracy: Accuracy) -> Comparison:
         return Comparison("accuracy", "", "unchecked", "no samples were given")
     known = f"{accuracy.basis} on {plural(accuracy.samples, 'sample')}"
     drop, high = format_points(accuracy.drop), format_points(accuracy.high)
-    if accuracy.source_score is None:
+    known += f"; worst: {accuracy.worst}" if accuracy.worst else ""
+    if accuracy.source_score is None or accuracy.artifact_score is None:
         return Comparison(accuracy.metric, "", f"drop {drop}", f"{high} with one standard error, {known}")
-    before, after = format_points(accuracy.source_score), format_points(accuracy.source_score - accuracy.drop)
+    before, after = format_points(accuracy.source_score), format_points(accuracy.artifact_score)
     return Comparison(accuracy.metric, before, after, f"drop {drop}, {high} with one standard error, {known}")
 
 
