@@ -1,0 +1,142 @@
+"""Everything that a compilation starts from, read and checked before any slow work."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import onnx_ir as ir
+
+from . import plugins
+from .backend import Backend, load_backend
+from .cost.device import Device, load_device
+from .cost.model import CostModel, cost_model
+from .data.load import load_samples
+from .data.preprocessing import Preprocessing, parse_preprocessing
+from .data.seeded import seeded_samples
+from .data.split import Split, split
+from .errors import InputError, UnsupportedModelError
+from .graph.load import Source, load_source
+from .graph.quantized import is_quantized, to_float
+from .graph.values import name_of
+from .kernels.graph import KernelGraph
+from .kernels.lower import lower
+from .options import Effort, Limits, Options
+from .ports import ports_of
+from .precision import Precision
+from .quality.metric import Metric
+from .quality.select import choose_metric
+
+Data = Path | Iterable[Any] | None
+
+_SEEDED_SAMPLES = 8
+_HURRIED_SAMPLES = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    options: Options
+    device: Device
+    backend: Backend
+    source: Source
+    samples: Split
+    metric: Metric
+    frozen: frozenset[str]
+
+    @property
+    def has_data(self) -> bool:
+        return not self.samples.fit.seeded
+
+    @cached_property
+    def preprocessing(self) -> Preprocessing | None:
+        stated = self.options.preprocess
+        return parse_preprocessing(stated, ports_of(self.source.model.graph.inputs)) if stated else None
+
+    @property
+    def precision(self) -> Precision | None:
+        """The precision that the user asked for, outright or by asking for integers throughout."""
+        return self.options.precision or (Precision.INT8 if self.options.interface.integer_only else None)
+
+    @cached_property
+    def limits(self) -> Limits:
+        """The user's limits, within the device's own memory."""
+        asked = self.options.limits
+        ram_bytes = min(filter(None, (asked.ram_bytes, self.device.ram_bytes)), default=None)
+        flash_bytes = min(filter(None, (asked.flash_bytes, self.device.flash_bytes)), default=None)
+        return asked.model_copy(update={"ram_bytes": ram_bytes, "flash_bytes": flash_bytes})
+
+    @property
+    def wants_speed(self) -> bool:
+        """With no limit from the user, the goal is the fastest artifact rather than the most accurate."""
+        asked = self.options.limits
+        return not any((asked.budget_ms, asked.ram_bytes, asked.flash_bytes, asked.size_bytes))
+
+    @cached_property
+    def keeps_source_scales(self) -> bool:
+        return is_quantized(self.source.model) and self.precision in (None, Precision.INT8)
+
+    @cached_property
+    def float_model(self) -> ir.Model:
+        return to_float(self.source.model) if is_quantized(self.source.model) else self.source.model
+
+    @cached_property
+    def float_kernels(self) -> KernelGraph:
+        return lower(self.float_model)
+
+    @cached_property
+    def cost(self) -> CostModel:
+        """Made when first needed: this machine's takes seconds, the first time."""
+        return cost_model(self.device, self.backend, self.options.unit, self.options.threads)
+
+    def hurried(self) -> "Job":
+        """The job cut down to a few seconds, for limits that nothing can meet: a nearest attempt is all it can give."""
+        options = self.options.model_copy(update={"passes": (), "effort": Effort.QUICK})
+        parts = (self.samples.fit, self.samples.select, self.samples.audit)
+        return replace(self, options=options, samples=Split(*(part.take(_HURRIED_SAMPLES) for part in parts)))
+
+
+def prepare(model_path: Path, options: Options, data: Data, eval_data: Data) -> Job:
+    device = load_device(options.target)
+    backend = load_backend(options.backend or device.default_backend)
+    for name in options.passes or ():
+        if name.partition(":")[0] not in plugins.names("passes"):
+            raise plugins.unknown_name("pass", name, plugins.names("passes"))
+
+    source = load_source(model_path, options.input_shapes, options.outputs)
+    if refusals := backend.refusals(source.model):
+        raise UnsupportedModelError(refusals)
+
+    samples = _samples(source, options, data, eval_data)
+    metric = choose_metric(options.metric, source.model, samples.audit if samples.fit.seeded else samples.fit)
+    job = Job(options, device, backend, source, samples, metric, _frozen_nodes(source.model, options.keep))
+    if job.precision and job.precision.is_static and not job.has_data and not job.keeps_source_scales:
+        raise InputError(
+            f"{job.precision} needs samples to calibrate on",
+            "Give some with --data (no labels are needed), or use --precision int8-dynamic.",
+        )
+    return job
+
+
+def _samples(source: Source, options: Options, data: Data, eval_data: Data) -> Split:
+    ports = ports_of(source.model.graph.inputs)
+    load = partial(
+        load_samples, ports=ports, preprocess=options.preprocess, labels=options.labels, classes=options.classes
+    )
+    given, audit = (None if each is None else load(each) for each in (data, eval_data))
+    if given is not None:
+        return split(given, options.seed, audit)
+    fit, select, made_up = (seeded_samples(ports, _SEEDED_SAMPLES, 3 * options.seed + part) for part in range(3))
+    return Split(fit, select, made_up if audit is None else audit)
+
+
+def _frozen_nodes(model: ir.Model, patterns: Iterable[str]) -> frozenset[str]:
+    names = [name_of(node) for node in model.graph]
+    frozen: set[str] = set()
+    for pattern in patterns:
+        matched = [name for name in names if name == pattern or fnmatchcase(name, pattern)]
+        if not matched:
+            raise InputError(f"--keep {pattern!r} matches no layer", "`edgecc inspect` lists the layers by name.")
+        frozen.update(matched)
+    return frozenset(frozen)

@@ -1,0 +1,125 @@
+"""Making the report from what the search found."""
+
+from collections.abc import Iterator
+from importlib.metadata import version
+
+from ..cost.footprint import Footprint
+from ..cost.latency import Latency
+from ..job import Job
+from ..ports import ports_of
+from ..quality.accuracy import Accuracy
+from ..search.choices import Algorithm, Choice, Drop, Region, Width
+from ..search.outlook import Outlook
+from ..search.strategy import Search
+from ..search.workbench import Attempt
+from .advice import advise
+from .schema import Change, Miss, Report, SourceRecord, TradeOff, Verification
+
+_PACKAGES = ("edgecc", "onnx", "onnx-ir", "onnxruntime", "numpy", "torch")
+
+
+def assemble(
+    job: Job,
+    outlook: Outlook,
+    search: Search,
+    attempt: Attempt,
+    accuracy: Accuracy,
+    verified: Verification,
+    source_cost: tuple[Latency, Footprint],
+    overruled: int,
+) -> Report:
+    source_latency, source_footprint = source_cost
+    missed = tuple(_misses(job, attempt, accuracy))
+    trade_offs = _trade_offs(search, attempt)
+    return Report(
+        verdict="missed" if missed else "met",
+        missed=missed,
+        target=job.device.name,
+        backend=job.backend.name,
+        artifact=job.backend.artifact_name,
+        latency=attempt.latency,
+        accuracy=accuracy,
+        verified=verified,
+        compression_rate=_ratio(source_footprint.parameters, attempt.footprint.parameters),
+        speedup_rate=_ratio(source_latency.ms, attempt.latency.ms),
+        footprint=attempt.footprint,
+        source=SourceRecord(
+            path=str(job.source.path.absolute()),
+            sha256=job.source.sha256,
+            footprint=source_footprint,
+            latency=source_latency,
+            inputs=ports_of(job.source.model.graph.inputs),
+            outputs=ports_of(job.source.model.graph.outputs),
+        ),
+        inputs=attempt.inputs,
+        outputs=attempt.outputs,
+        preprocessing=None if job.preprocessing is None else job.preprocessing.model_dump(mode="json"),
+        changes=tuple(map(_change, attempt.plan)),
+        trade_offs=trade_offs,
+        advice=tuple(advise(job, outlook, attempt, missed, trade_offs)),
+        notes=tuple(_notes(job, attempt, overruled)),
+        options=job.options,
+        versions={name: version(name) for name in _PACKAGES},
+    )
+
+
+def _ratio(before: float, after: float) -> float:
+    return before / after if before and after else 1.0
+
+
+def _misses(job: Job, attempt: Attempt, accuracy: Accuracy) -> Iterator[Miss]:
+    reached = {
+        "budget_ms": attempt.latency.high_ms,
+        "ram_bytes": attempt.footprint.ram_bytes,
+        "flash_bytes": attempt.footprint.size_bytes,
+        "size_bytes": attempt.footprint.size_bytes,
+        "max_drop": accuracy.high,
+    }
+    for limit, wanted in job.limits:
+        if wanted is not None and not reached[limit] <= wanted:
+            yield Miss.model_validate({"limit": limit, "wanted": wanted, "reached": reached[limit]})
+
+
+def _change(choice: Choice) -> Change:
+    match choice.setting:
+        case Drop(nodes):
+            what = f"{len(nodes)} nodes removed"
+        case Width(kept, total):
+            what = f"{kept} of {total} kept"
+        case Region(precision):
+            what = precision.value
+        case Algorithm(name):
+            what = name
+        case form:
+            what = str(form)
+    place = {"kind": choice.variable.kind.name.lower(), "where": choice.variable.name}
+    return Change.model_validate({"technique": choice.technique, "what": what, "damage": choice.damage, **place})
+
+
+def _trade_offs(search: Search, chosen: Attempt) -> tuple[TradeOff, ...]:
+    """The points that no other point beats on both speed and accuracy. Built ones are not pushed out by guesses."""
+    built = [(each.price, each.high_drop, True) for each in search.attempts]
+    guessed = [(price, drop, False) for price, drop in search.unbuilt_points(chosen)]
+    points = [
+        TradeOff(latency_ms=price.ms, size_bytes=round(price.size_bytes), drop=drop, built=is_built)
+        for price, drop, is_built in built + guessed
+    ]
+
+    def beaten(point: TradeOff) -> bool:
+        rivals = (each for each in points if each is not point and each.built >= point.built)
+        reach = 1.0 if point.built else 1.02
+        return any(each.latency_ms < reach * point.latency_ms and each.drop <= point.drop for each in rivals)
+
+    front = sorted((each for each in points if not beaten(each)), key=lambda each: -each.latency_ms)
+    return tuple(front) if len(front) > 1 else ()
+
+
+def _notes(job: Job, attempt: Attempt, overruled: int) -> Iterator[str]:
+    if not job.options.interface.resizable_batch:
+        yield from job.source.notes
+    if not job.device.is_host:
+        yield from job.cost.assumptions(kernel.precision for kernel in attempt.kernels.kernels)
+    if overruled:
+        yield f"the audit samples turned down {overruled} faster artifact{'s' * (overruled > 1)} before this one"
+    if job.wants_speed and not job.has_data and job.precision is None and not job.keeps_source_scales:
+        yield "without --data only exact rewrites were made; unlabeled samples would allow INT8 and compression"

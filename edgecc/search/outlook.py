@@ -1,0 +1,81 @@
+"""What can be told from shapes alone, in a moment: which precisions pay on the device, and whether to try at all."""
+
+import math
+from functools import cached_property
+
+from ..graph.layers import layers_of
+from ..graph.values import name_of
+from ..job import Job
+from ..precision import Precision
+from .choices import Choice, Kind, Plan, Region, Variable
+from .planner import Goal
+from .sketch import Price, Sketch
+
+# No network has been seen to keep its accuracy, without training, when compressed by more than this.
+_MOST_STRUCTURAL_GAIN = Price(1.0, ms=8.0, high_ms=8.0, size_bytes=40.0, ram_bytes=40.0)
+
+
+def ceilings_of(job: Job) -> Price:
+    limits = job.limits
+    size_bytes = min(filter(None, (limits.size_bytes, limits.flash_bytes)), default=math.inf)
+    return Price(math.inf, math.inf, limits.budget_ms or math.inf, size_bytes, limits.ram_bytes or math.inf)
+
+
+class Outlook:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    @cached_property
+    def plain_prices(self) -> dict[Precision, Price]:
+        """The uncompressed model at each precision that the device has."""
+        job = self._job
+        regions = [
+            Region(each, frozenset(name_of(node) for node in job.float_model.graph if job.backend.supports(node, each)))
+            for each in job.cost.precisions
+        ]
+        choices = {each.precision: Choice(Variable(Kind.PRECISION, ""), "", each, 0.0) for each in regions}
+        layers = {layer.name: layer.shape for layer in layers_of(job.float_model)}
+        sketch = Sketch(job.float_kernels, layers, list(choices.values()), job.cost, job.backend)
+        return {precision: sketch.price(Plan((choice,))) for precision, choice in choices.items()}
+
+    @property
+    def precisions(self) -> tuple[Precision, ...]:
+        """Those that are worth proposing. Each costs a pass over the samples."""
+        job = self._job
+        if job.precision is Precision.INT4:
+            return Precision.INT4, Precision.INT8
+        if job.precision is not None:
+            return () if job.precision is Precision.FP32 else (job.precision,)
+        prices, ceilings = self.plain_prices, ceilings_of(job)
+        limited_bytes = math.isfinite(min(ceilings.size_bytes, ceilings.ram_bytes))
+
+        def pays(precision: Precision) -> bool:
+            if precision is Precision.INT4:
+                return Precision.INT8 in prices and _bytes_excess(prices[Precision.INT8], ceilings) > 1
+            return limited_bytes or prices[precision].ms < 0.97 * prices[Precision.FP32].ms
+
+        possible = (each for each in prices if each is not Precision.FP32 and (job.has_data or not each.is_static))
+        return tuple(filter(pays, possible))
+
+    @property
+    def channel_step(self) -> int:
+        """For the precision that most of the arithmetic is likely to ship in."""
+        job = self._job
+        likely = job.precision or min((Precision.FP32, *self.precisions), key=lambda each: self.plain_prices[each].ms)
+        return job.cost.channel_step(likely)
+
+    @property
+    def hopeless(self) -> bool:
+        """Whether the limits lie beyond anything that compression could give."""
+        if self._job.wants_speed:
+            return False
+        goal = Goal(Price(), ceilings_of(self._job))
+        best = (
+            Price(*(amount / gain for amount, gain in zip(price, _MOST_STRUCTURAL_GAIN, strict=True)))
+            for price in self.plain_prices.values()
+        )
+        return all(goal.excess(price) > 1 for price in best)
+
+
+def _bytes_excess(price: Price, ceilings: Price) -> float:
+    return max(price.size_bytes / ceilings.size_bytes, price.ram_bytes / ceilings.ram_bytes)

@@ -1,0 +1,114 @@
+"""The planner, set up for one job: which choices compete, and how far its prices are from the real ones."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..graph.layers import layers_of
+from ..job import Job
+from ..kernels.blank import blank_layer
+from ..precision import Precision
+from ..progress import stage
+from .choices import Algorithm, Choice, Kind, Plan, Region, Variable
+from .planner import Goal, Planner
+from .proposals import Proposals
+from .sketch import Price, Sketch
+
+Kinds = tuple[Kind, ...]
+
+_TRIAL_ROUNDS = 3
+# Without it, a region that is all but free to raise would be raised for the least gain.
+_LEAST_PRICE_OF_RAISING = 2e-3
+
+
+class Planning:
+    def __init__(self, job: Job, proposals: Proposals) -> None:
+        self._job, self._proposals = job, proposals
+        self._layers = {layer.name: layer.shape for layer in layers_of(job.float_model)}
+        self._sketches: dict[Kinds, Sketch] = {}
+        self._correction = np.ones(len(Price._fields))
+        self.pinned: tuple[Choice, ...] = ()
+        """The choices of a stated precision. Every plan holds them."""
+
+    def solve(self, kinds: Kinds, goal: Goal) -> tuple[Plan, Price]:
+        """The best plan of exact choices and those of these kinds, with the damage of its choices measured."""
+        plan, price = self._solve_once(kinds, goal)
+        for _ in range(_TRIAL_ROUNDS):
+            if goal.excess(price) > 1 or not self._proposals.try_out(plan):
+                break
+            plan, price = self._solve_once(kinds, goal)
+        return plan, price
+
+    def correct(self, kinds: Kinds, plan: Plan, real: Price) -> None:
+        """Learn from a plan that was built. Later plans are near it, so they are taken to be off by as much."""
+        predicted = self._sketch(kinds).price(plan)
+        ratios = np.divide(real, np.maximum(predicted, 1e-12))
+        self._correction = np.array(Price(*np.where(ratios > 0, ratios, 1.0))._replace(damage=1.0))
+
+    def frontier(self, kinds: Kinds, damages: Sequence[float]) -> list[Price]:
+        """The prices of fast plans for these allowances of damage."""
+        planner = next(self._planners(kinds))
+        return [self._price(kinds, plan) for plan in planner.frontier(damages)]
+
+    def pin(self, precision: Precision, allowance: float) -> None:
+        """Put every region at `precision`, then raise those that buy the most until the damage is within allowance."""
+        ladders: dict[Variable, list[Choice]] = {}
+        for choice in self._proposals.choices([Kind.PRECISION]):
+            assert isinstance(choice.setting, Region)
+            ladder = ladders.setdefault(choice.variable, [])
+            ladder.insert(0 if choice.setting.precision is precision else len(ladder), choice)
+        sketch = self._sketch((Kind.PRECISION,))
+        source = sketch.price(Plan())
+
+        def plan(raised: Variable | None = None) -> Plan:
+            rungs = (ladder[variable == raised :] for variable, ladder in ladders.items())
+            return Plan(tuple(each[0] for each in rungs if each))
+
+        def value_of_raising(variable: Variable, now: Price) -> float:
+            then = sketch.price(plan(variable))
+            price = (then.ms - now.ms) / max(now.ms, 1e-9) + (then.size_bytes - now.size_bytes) / source.size_bytes
+            return (now.damage - then.damage) / (max(price, 0.0) + _LEAST_PRICE_OF_RAISING)
+
+        while (now := sketch.price(plan())).damage > allowance:
+            worst = sorted(plan(), key=lambda choice: -choice.damage)[:12]
+            ladders[max((choice.variable for choice in worst), key=lambda each: value_of_raising(each, now))].pop(0)
+        self.pinned = plan().choices
+
+    def _solve_once(self, kinds: Kinds, goal: Goal) -> tuple[Plan, Price]:
+        uncorrected = replace(goal, ceilings=Price(*np.divide(goal.ceilings, self._correction)))
+        planners = list(self._planners(kinds))
+        with stage("Planning"):
+            plans = [planner.solve(uncorrected) for planner in planners]
+        priced = [(plan, self._price(kinds, plan)) for plan in plans]
+        return min(priced, key=lambda each: goal.rank(each[1], planners[0].scale))
+
+    def _price(self, kinds: Kinds, plan: Plan) -> Price:
+        return Price(*(self._sketch(kinds).price(plan) * self._correction).tolist())
+
+    def _planners(self, kinds: Kinds) -> Iterator[Planner]:
+        """One for plans that may mix precisions, and one for fp16, which is all or nothing."""
+        choices, sketch = self._choices(kinds), self._sketch(kinds)
+        yield Planner(sketch, [choice for choice in choices if not _is_fp16(choice)], self.pinned)
+        for half in filter(_is_fp16, choices):
+            yield Planner(sketch, [choice for choice in choices if choice.variable.kind is not Kind.PRECISION], [half])
+
+    def _sketch(self, kinds: Kinds) -> Sketch:
+        kinds = tuple(sorted({*kinds, Kind.PRECISION} if self.pinned else kinds))
+        if kinds not in self._sketches:
+            job = self._job
+            self._sketches[kinds] = Sketch(job.float_kernels, self._layers, self._choices(kinds), job.cost, job.backend)
+        return self._sketches[kinds]
+
+    def _choices(self, kinds: Kinds) -> list[Choice]:
+        exact = [
+            Choice(Variable(Kind.ALGORITHM, name), "algorithm", Algorithm(algorithm), 0.0)
+            for name, shape in self._layers.items()
+            if name not in self._job.frozen
+            for algorithm in self._job.backend.algorithms(blank_layer(shape))
+        ]
+        return exact + self._proposals.choices(kinds)
+
+
+def _is_fp16(choice: Choice) -> bool:
+    return isinstance(choice.setting, Region) and choice.setting.precision is Precision.FP16

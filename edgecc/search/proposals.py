@@ -1,0 +1,88 @@
+"""The choices on offer, and what has been learned of their damage."""
+
+import math
+import statistics
+from collections.abc import Collection, Sequence
+from functools import cached_property
+
+from .. import plugins
+from ..errors import InputError
+from ..progress import stage, track
+from .choices import Choice, Kind, Plan, Variable
+from .study import Study
+from .technique import Technique
+
+STRUCTURAL = (Kind.BLOCK, Kind.WIDTH, Kind.FORM)
+
+# One trial on a few samples is noisy, so it may move a curve only this far.
+_MAX_CORRECTION = 50.0
+
+
+class Proposals:
+    def __init__(self, study: Study, passes: Sequence[str] | None) -> None:
+        """`passes` are the structural techniques that may compete, each as `name` or `name:criterion`."""
+        self._study, self._passes = study, passes
+        self._estimates: dict[str, list[Choice]] = {}
+        self._corrections: dict[Variable, dict[str, float]] = {}
+
+    @cached_property
+    def techniques(self) -> dict[str, Technique]:
+        """Loaded when first needed, since they bring torch with them."""
+        criteria = dict(name.partition(":")[::2] for name in self._passes or ())
+        found = {}
+        for name in plugins.names("passes"):
+            technique = plugins.load("passes", name)
+            if technique.kind in STRUCTURAL and self._passes is not None and name not in criteria:
+                continue
+            if criteria.get(name) and criteria[name] not in getattr(technique, "criteria", ()):
+                raise InputError(f"the pass {name!r} has no criterion {criteria[name]!r}")
+            found[name] = technique(self._study, **({"criterion": criteria[name]} if criteria.get(name) else {}))
+        return found
+
+    def choices(self, kinds: Collection[Kind]) -> list[Choice]:
+        """All choices of these kinds, with their damage corrected by the trials so far."""
+        names = [name for name, each in self.techniques.items() if each.kind in kinds] if kinds else []
+        for name in names:
+            if name not in self._estimates:
+                with stage(f"Proposing {name}"):
+                    self._estimates[name] = list(self.techniques[name].propose())
+        typical = {name: self._typical_correction(name) for name in names}
+        return [
+            choice.with_damage(choice.damage * self._correction(choice, typical[name]))
+            for name in names
+            for choice in self._estimates[name]
+        ]
+
+    def try_out(self, plan: Plan) -> bool:
+        """Measure the plan's structural choices that have only been estimated. Returns whether there were any."""
+        untried = [
+            choice
+            for choice in plan.of_kind(*STRUCTURAL)
+            if choice.technique not in self._corrections.get(choice.variable, {})
+        ]
+        order = {node.name: index for index, node in enumerate(self._study.model.graph)}
+        untried.sort(key=lambda choice: order.get(choice.variable.name, 0))  # front to back, as the probe caches
+        # A choice that is all but free says little about the rest of its curve.
+        negligible = plan.damage / (20 * len(plan.choices) + 1) + 1e-12
+        for choice in track(untried, "Measuring damage"):
+            estimate = next(
+                each
+                for each in self._estimates[choice.technique]
+                if (each.variable, each.setting) == (choice.variable, choice.setting)
+            )
+            measured = self.techniques[choice.technique].trial(estimate)
+            assumed = choice.damage / estimate.damage if estimate.damage else 1.0
+            ratio = assumed * (measured + negligible) / (choice.damage + negligible)
+            bounded = min(max(ratio, 1 / _MAX_CORRECTION), _MAX_CORRECTION) if math.isfinite(ratio) else 1e9
+            self._corrections.setdefault(choice.variable, {})[choice.technique] = bounded
+        return bool(untried)
+
+    def _correction(self, choice: Choice, typical: float) -> float:
+        """An untried curve follows its variable's tried ones. Otherwise the planner would flee to it."""
+        tried = self._corrections.get(choice.variable, {})
+        return tried.get(choice.technique, max(tried.values(), default=typical))
+
+    def _typical_correction(self, technique: str) -> float:
+        kind = self.techniques[technique].kind
+        ratios = [ratio for each, tried in self._corrections.items() if each.kind is kind for ratio in tried.values()]
+        return statistics.median(ratios) if ratios else 1.0

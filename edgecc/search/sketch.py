@@ -1,0 +1,223 @@
+"""The price of any plan on a device, from shapes alone.
+
+The price is a sum of terms, each of which depends on a few variables: one for each kernel, one for each tensor (its
+memory, and the conversions between the precisions that meet at it), and one for each variable's damage.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ..arrays import Array
+from ..backend import Backend
+from ..cost.model import CostModel
+from ..graph.layers import LayerShape
+from ..kernels.blank import activation_type, blank_at, blank_conversion, blank_layer
+from ..kernels.graph import Kernel, KernelGraph, Tensor
+from ..kernels.ops import Op
+from ..precision import Precision
+from .choices import Algorithm, Choice, Kind, Plan, Variable
+from .effects import Chosen, Effect, Effects, nodes_of
+
+
+class Price(NamedTuple):
+    damage: float = 0.0
+    ms: float = 0.0
+    high_ms: float = 0.0
+    size_bytes: float = 0.0
+    ram_bytes: float = 0.0
+
+
+# The kinds of choice that bear on a tensor through the kernels that read it, and through the one that writes it.
+_EDGE_KINDS = (Kind.BLOCK, Kind.PRECISION)
+_TENSOR_KINDS = (Kind.BLOCK, Kind.WIDTH, Kind.PRECISION)
+
+_FREE = np.zeros(len(Price._fields))
+_RAM = Price._fields.index("ram_bytes")
+_TIME_ONLY = np.array(Price(ms=1.0, high_ms=1.0))
+# Finite, so that a weight of zero still multiplies it to a number.
+_IMPOSSIBLE = np.array(Price(1e18, 1e18, 1e18, 1e18))
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    variables: tuple[Variable, ...]
+    price: Callable[[Chosen], Array]
+    """The fields of a `Price`."""
+    alive: slice | None = None
+    """For a tensor, the steps during which it holds its RAM."""
+
+
+class Sketch:
+    def __init__(
+        self,
+        graph: KernelGraph,
+        layers: Mapping[str, LayerShape],
+        choices: Sequence[Choice],
+        cost: CostModel,
+        backend: Backend,
+    ) -> None:
+        """`graph` is the float source's, and `layers` its layers by node name."""
+        self._graph, self._layers, self._cost, self._backend = graph, layers, cost, backend
+        self._effects = Effects(choices)
+        self._factor_price = cache(self._price_factor)
+        self._kernel_price = cache(self._price_kernel)
+        self._conversion_price = cache(lambda *arguments: self._price_blank(blank_conversion(*arguments)))
+        self._copy_price = cache(lambda *arguments: self._price_blank(_blank_copy(*arguments)))
+        one_of_each = {choice.variable: choice for choice in choices}.values()
+        self.terms = [
+            *map(self._kernel_term, graph.kernels),
+            *self._tensor_terms(),
+            *map(self._damage_term, one_of_each),
+        ]
+
+    def price(self, plan: Plan) -> Price:
+        chosen = {choice.variable: choice for choice in plan}
+        return self.total([term.price(chosen) for term in self.terms])
+
+    def total(self, prices: Sequence[Array]) -> Price:
+        """The price of a plan, from that of each term. RAM is a peak and not a sum."""
+        total = np.sum(prices, axis=0)
+        total[_RAM] = self._live_bytes(prices).max() + sum(
+            price[_RAM] for term, price in zip(self.terms, prices, strict=True) if term.alive is None
+        )
+        return Price(*total.tolist())
+
+    def ram_weights(self) -> list[float]:
+        """How much each term's RAM bears on the peak, which makes RAM a sum that a solver can follow."""
+        live = self._live_bytes([term.price({}) for term in self.terms])
+        pressure = np.square(live / max(live.max(), 1.0))
+        return [1.0 if term.alive is None else float(pressure[term.alive].max()) for term in self.terms]
+
+    def algorithms(self, layer: str, effect: Effect) -> list[str]:
+        """The algorithms on offer for a layer or any of its factors."""
+        kernels = [blank_layer(shape, effect.precision) for shape in self._factors(layer, effect) or ()]
+        return list(dict.fromkeys(name for kernel in kernels for name in self._backend.algorithms(kernel)))
+
+    def tidied(self, plan: Plan) -> Plan:
+        """The plan without the choices that its other choices have made pointless."""
+        chosen = {choice.variable: choice for choice in plan}
+
+        def matters(choice: Choice) -> bool:
+            if isinstance(choice.setting, Algorithm):
+                effect = self._effects.on(choice.variable.name, chosen)
+                return not effect.dropped and choice.setting.name in self.algorithms(choice.variable.name, effect)
+            return not self._is_moot(choice, chosen)
+
+        return Plan(tuple(sorted(filter(matters, plan), key=lambda choice: choice.variable.kind)))
+
+    def _live_bytes(self, prices: Sequence[Array]) -> Array:
+        live = np.zeros(len(self._graph.kernels) + 1)
+        for term, price in zip(self.terms, prices, strict=True):
+            if term.alive is not None:
+                live[term.alive] += price[_RAM]
+        return live
+
+    def _kernel_term(self, kernel: Kernel) -> Term:
+        return Term(
+            self._effects.variables_of(kernel.origin),
+            lambda chosen: self._kernel_price(kernel, self._effects.on(kernel.origin, chosen)),
+        )
+
+    def _is_layer(self, kernel: Kernel) -> bool:
+        return kernel.origin in self._layers and kernel.layer_shape is not None
+
+    def _kept_share(self, kernel: Kernel, effect: Effect) -> float:
+        """How much of a kernel's output is left."""
+        if kernel.origin in self._layers:
+            return 1 - effect.lost_outputs / self._layers[kernel.origin].out_channels
+        return 1 - effect.lost_share
+
+    def _factors(self, layer: str, effect: Effect) -> tuple[LayerShape, ...] | None:
+        shape = effect.narrowed(self._layers[layer])
+        return (shape,) if effect.form is None else effect.form.factors(shape)
+
+    def _price_kernel(self, kernel: Kernel, effect: Effect) -> Array:
+        if effect.dropped:
+            return _FREE
+        if not self._is_layer(kernel):
+            return self._price_blank(blank_at(kernel, effect.precision)) * self._kept_share(kernel, effect)
+        factors = self._factors(kernel.origin, effect)
+        if factors is None:
+            return _IMPOSSIBLE
+        price = sum((self._factor_price(shape, effect.precision, effect.algorithm) for shape in factors), _FREE)
+        if effect.form is not None:
+            extras = effect.form.extras(effect.narrowed(self._layers[kernel.origin]))
+            for shape in extras.repeats:
+                price = price + self._factor_price(shape, effect.precision, effect.algorithm) * _TIME_ONLY
+            if extras.moved:
+                price = price + self._copy_price(extras.moved, effect.precision)
+        return price
+
+    def _price_factor(self, shape: LayerShape, precision: Precision, algorithm: str | None) -> Array:
+        if algorithm is not None and algorithm not in self._backend.algorithms(blank_layer(shape, precision)):
+            return self._factor_price(shape, precision, None)
+        return self._price_blank(blank_layer(shape, precision, algorithm))
+
+    def _price_blank(self, kernel: Kernel) -> Array:
+        ms = self._cost.kernel_ms(kernel)
+        stored = sum(map(self._backend.stored_bytes, self._backend.schedule(kernel)))
+        return np.array(Price(0.0, ms, ms * self._cost.high_factor(kernel.precision), stored, stored))
+
+    def _tensor_terms(self) -> Iterable[Term]:
+        kernels = self._graph.kernels
+        readers: defaultdict[Tensor, list[int]] = defaultdict(list)
+        for step, kernel in enumerate(kernels):
+            for tensor in kernel.inputs:
+                readers[tensor].append(step)
+        writers: dict[Tensor, int | None] = dict.fromkeys(self._graph.inputs.values())
+        writers |= {tensor: step for step, kernel in enumerate(kernels) for tensor in kernel.outputs}
+        outputs = set(self._graph.outputs.values())
+
+        for tensor, first in writers.items():
+            writer = None if first is None else kernels[first]
+            # The app, which has no name, reads outputs in float.
+            users = [kernels[step].origin for step in readers[tensor]] + [""] * (tensor in outputs)
+            variables = {
+                each for user in users for each in self._effects.variables_of(user) if each.kind in _EDGE_KINDS
+            }
+            if writer is not None:
+                variables |= {each for each in self._effects.variables_of(writer.origin) if each.kind in _TENSOR_KINDS}
+            last = len(kernels) if tensor in outputs else max(readers[tensor], default=first or 0)
+            price = partial(self._price_tensor, tensor, writer, users)
+            yield Term(tuple(sorted(variables)), price, slice(first or 0, last + 1))
+
+    def _price_tensor(self, tensor: Tensor, writer: Kernel | None, users: Sequence[str], chosen: Chosen) -> Array:
+        written = Effect() if writer is None else self._effects.on(writer.origin, chosen)
+        if written.dropped:
+            return _FREE
+        if tensor.dtype.kind != "f":
+            return np.array(Price(ram_bytes=abs(tensor.size) * tensor.dtype.itemsize))
+        stored_as = activation_type(written.precision)
+        readings = (self._effects.on(user, chosen) for user in users)
+        wanted = {activation_type(each.precision): each.precision for each in readings if not each.dropped}
+        price = np.array(Price(ram_bytes=abs(tensor.size) * stored_as.itemsize))
+        for dtype, precision in wanted.items():
+            if dtype != stored_as:
+                price += self._conversion_price(tensor.shape, written.precision, precision)
+        return price if writer is None else price * self._kept_share(writer, written)
+
+    def _damage_term(self, example: Choice) -> Term:
+        touching = (each for node in nodes_of(example) for each in self._effects.variables_of(node))
+        blocks = {each for each in touching if each.kind is Kind.BLOCK and example.variable.kind is not Kind.BLOCK}
+
+        def price(chosen: Chosen) -> Array:
+            choice = chosen.get(example.variable)
+            return _FREE if choice is None or self._is_moot(choice, chosen) else np.array(Price(choice.damage))
+
+        return Term((*sorted(blocks), example.variable), price)
+
+    def _is_moot(self, choice: Choice, chosen: Chosen) -> bool:
+        """Whether all that the choice changes lies inside dropped blocks."""
+        if choice.variable.kind is Kind.BLOCK:
+            return False
+        return all(self._effects.on(node, chosen).dropped for node in nodes_of(choice))
+
+
+def _blank_copy(values: int, precision: Precision) -> Kernel:
+    half, whole = (Tensor("values", (values // 64 + 1, width), activation_type(precision)) for width in (32, 64))
+    return Kernel(Op.CONCAT, (half, half), (whole,), precision=precision, attributes={"axis": 1})

@@ -1,0 +1,144 @@
+"""Turning a model into an artifact, and finding out what it costs and how good it is."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import onnx_ir as ir
+
+from ..arrays import Feed
+from ..cost.footprint import Footprint
+from ..cost.latency import Latency
+from ..cost.memory import footprint
+from ..data.samples import Samples
+from ..errors import UnsupportedModelError
+from ..graph.interface import apply_interface
+from ..graph.interface_adapter import Adapter
+from ..graph.reference import Reference
+from ..job import Job
+from ..kernels.graph import KernelGraph
+from ..kernels.lower import lower
+from ..options import Interface
+from ..ports import Port, ports_of
+from ..progress import stage, track
+from ..quality.accuracy import Accuracy
+from ..quality.lowering import check_lowering
+from ..report.schema import Verification
+from ..transport.local import measure
+from .choices import Plan
+from .sketch import Price
+
+_LOWERING_SAMPLES = 3
+_REMEMBERED_OUTPUT_BYTES = 256 * 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    """One artifact, written and priced."""
+
+    plan: Plan
+    model: ir.Model
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    kernels: KernelGraph
+    path: Path
+    latency: Latency
+    footprint: Footprint
+    accuracy: Accuracy | None = None
+    """On the select samples. An exact plan is not scored there."""
+
+    @property
+    def price(self) -> Price:
+        size = self.footprint
+        return Price(self.plan.damage, self.latency.ms, self.latency.high_ms, size.size_bytes, size.ram_bytes)
+
+    @property
+    def high_drop(self) -> float:
+        return 0.0 if self.accuracy is None else self.accuracy.high
+
+
+class Workbench:
+    def __init__(self, job: Job, scratch: Path) -> None:
+        self._job, self._scratch = job, scratch
+        self._numbers = itertools.count()
+        self._select_outputs: list[Feed] = []
+
+    def make(self, plan: Plan, given: ir.Model) -> Attempt:
+        job = self._job
+        with stage("Lowering"):
+            model, inputs, outputs = apply_interface(given, job.options.interface, job.preprocessing, job.samples.fit)
+            if refusals := job.backend.refusals(model):
+                raise UnsupportedModelError(
+                    refusals, "Leave out the interface option or the precision that needs this."
+                )
+            kernels, path = lower(model), self._new_path()
+            job.backend.emit(kernels, path)
+        latency, size = self._cost(kernels, path)
+        if given is job.float_model and job.options.interface == Interface():
+            self.source_cost = latency, size
+        return Attempt(plan, model, inputs, outputs, kernels, path, latency, size)
+
+    @cached_property
+    def source_cost(self) -> tuple[Latency, Footprint]:
+        """Of the float source, on the same device and back end."""
+        job = self._job
+        if not job.device.is_host:
+            return job.cost.latency(job.float_kernels.kernels), footprint(job.float_kernels, job.backend)
+        path = self._new_path()
+        job.backend.emit(job.float_kernels, path)
+        cost = self._cost(job.float_kernels, path)
+        path.unlink()
+        return cost
+
+    def verify(self, attempt: Attempt) -> Verification:
+        """The lowering check."""
+        feeds = [self._adapter(attempt).to_artifact(feed) for feed in self._job.samples.select.take(_LOWERING_SAMPLES)]
+        with stage("Verifying"):
+            return check_lowering(attempt.model, self._job.backend, attempt.path, feeds)
+
+    def scored(self, attempt: Attempt) -> Attempt:
+        """The attempt with its accuracy on the select samples, which may be read for every retry."""
+        select = self._job.samples.select
+        return replace(attempt, accuracy=self._compare(attempt, select, self._remembered(select), "Scoring"))
+
+    def audit(self, attempt: Attempt) -> Accuracy:
+        """The quality check, on samples that no choice has seen."""
+        audit = self._job.samples.audit
+        return self._compare(attempt, audit, map(self._source.run, audit), "Auditing")
+
+    def _compare(self, attempt: Attempt, samples: Samples, expected: Iterable[Feed], description: str) -> Accuracy:
+        adapter, runner = self._adapter(attempt), self._job.backend.load(attempt.path)
+        actual = (adapter.run(runner, feed) for feed in track(samples, description))
+        return self._job.metric.compare(zip(expected, actual, strict=True), samples.labels)
+
+    def _remembered(self, select: Samples) -> Iterator[Feed]:
+        """The source's outputs, from memory as far as they fit there."""
+        yield from list(self._select_outputs)
+        for index in range(len(self._select_outputs), len(select)):
+            outputs = self._source.run(select[index])
+            if sum(each.nbytes for each in outputs.values()) * (index + 1) <= _REMEMBERED_OUTPUT_BYTES:
+                self._select_outputs += [outputs] * (index == len(self._select_outputs))
+            yield outputs
+
+    @cached_property
+    def _source(self) -> Reference:
+        """The user's own graph, so that the quality check also covers normalising."""
+        return Reference(self._job.source.original)
+
+    def _adapter(self, attempt: Attempt) -> Adapter:
+        job, graph = self._job, self._job.source.model.graph
+        baked = job.preprocessing if job.options.interface.bake_normalisation else None
+        return Adapter(attempt.inputs, attempt.outputs, ports_of(graph.inputs), ports_of(graph.outputs), baked=baked)
+
+    def _cost(self, kernels: KernelGraph, path: Path) -> tuple[Latency, Footprint]:
+        job = self._job
+        size = footprint(kernels, job.backend).model_copy(update={"size_bytes": path.stat().st_size})
+        if not job.device.is_host:
+            return job.cost.latency(kernels.kernels), size
+        with stage("Timing"):
+            return measure(job.backend, path, job.options.threads), size
+
+    def _new_path(self) -> Path:
+        return self._scratch / f"{next(self._numbers)}-{self._job.backend.artifact_name}"
