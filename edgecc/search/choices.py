@@ -55,6 +55,16 @@ class Width:
     """The other nodes that the channels pass through, each with the share of its work that goes."""
 
 
+@dataclass(frozen=True)
+class Extras:
+    """What a form costs beyond its factors."""
+
+    moved: int = 0
+    """How many values are copied between them, to be joined, flipped or put in order."""
+    repeats: tuple[LayerShape, ...] = ()
+    """Layers that take time but no storage, since they use a factor's weights again."""
+
+
 class Form(Protocol):
     """A cheaper arrangement of one layer, at one rank. It must be hashable."""
 
@@ -63,6 +73,9 @@ class Form(Protocol):
 
     def factors(self, shape: LayerShape) -> tuple[LayerShape, ...] | None:
         """The layers that replace one of this shape, or None if pruning has left no room for them."""
+
+    def extras(self, shape: LayerShape) -> Extras:
+        return Extras()
 
 
 @dataclass(frozen=True)

@@ -47,8 +47,8 @@ class Covariance(ABC):
         """weight @ S, for weights [groups, n, D], or [n, D] where there is one group."""
 
     @abstractmethod
-    def solve(self, weight: Tensor) -> Tensor:
-        """weight @ inverse(S), for weights shaped as in `times`."""
+    def solve(self, weight: Tensor, damping: float = 0.0) -> Tensor:
+        """weight @ inverse(S), for weights shaped as in `times`. Damping is a share of the mean variance."""
 
     @abstractmethod
     def among(self, indices: Tensor) -> Tensor:
@@ -71,8 +71,8 @@ class FullCovariance(Covariance):
     def times(self, weight: Tensor) -> Tensor:
         return (weight @ self.matrix).reshape(weight.shape)
 
-    def solve(self, weight: Tensor) -> Tensor:
-        return torch.cholesky_solve(weight.mT, cholesky(self.matrix)).mT.reshape(weight.shape)
+    def solve(self, weight: Tensor, damping: float = 0.0) -> Tensor:
+        return torch.cholesky_solve(weight.mT, cholesky(damped(self.matrix, damping))).mT.reshape(weight.shape)
 
     def among(self, indices: Tensor) -> Tensor:
         return self.matrix[:, indices][:, :, indices]
@@ -106,11 +106,12 @@ class SampledCovariance(Covariance):
     def times(self, weight: Tensor) -> Tensor:
         return (weight @ self.rows.mT @ self.rows).addcmul_(weight, self.ridge[:, None]).reshape(weight.shape)
 
-    def solve(self, weight: Tensor) -> Tensor:
-        scaled = self.rows / self.ridge[:, None]
+    def solve(self, weight: Tensor, damping: float = 0.0) -> Tensor:
+        ridge = (self.ridge + damping * self.variance.mean(dim=1, keepdim=True))[:, None]
+        scaled = self.rows / ridge
         capacitance = scaled @ self.rows.mT + torch.eye(self.rows.shape[1])
         correction = torch.cholesky_solve(scaled @ weight.mT, cholesky(capacitance)).mT @ scaled
-        return correction.neg_().addcdiv_(weight, self.ridge[:, None]).reshape(weight.shape)
+        return correction.neg_().addcdiv_(weight, ridge).reshape(weight.shape)
 
     def among(self, indices: Tensor) -> Tensor:
         rows = self.rows[:, :, indices]

@@ -12,7 +12,7 @@ from .statistics_covariance import Covariance, sampled, shrinkage, shrunk
 WIDEST_FULL = 5000
 """The widest patch whose covariance is held as a matrix."""
 
-_MOST_SAMPLED_NUMBERS = 2**26
+_MOST_SAMPLED_NUMBERS = 2**27
 _FEWEST_ROWS = 8192
 _ROWS_PER_PRODUCT = 1024
 _BLOCK = 384
@@ -50,9 +50,13 @@ class PatchMoments:
     """The mean and covariance of a layer's input patches, and their covariance with a target if one is given.
 
     Of the positions in the `samples` to come, it draws about `rows_per_input` for each number in a patch.
+    What the `baseline` weights already give is taken off the targets.
     """
 
-    def __init__(self, shape: LayerShape, samples: int, rows_per_input: float = 6, seed: int = 0) -> None:
+    def __init__(
+        self, shape: LayerShape, samples: int, rows_per_input: float = 6, seed: int = 0, baseline: Tensor | None = None
+    ) -> None:
+        self._baseline = baseline
         self._shape = shape
         self._width = math.prod(shape.weight_shape[1:])
         self._full = self._width <= WIDEST_FULL
@@ -115,6 +119,8 @@ class PatchMoments:
         groups = self._shape.groups
         patches, targets = (_by_group(torch.cat(parts), groups) for parts in zip(*self._waiting, strict=True))
         self._waiting = []
+        if self._baseline is not None:
+            targets.baddbmm_(patches, self._baseline.reshape(groups, -1, self._width).mT, alpha=-1)
         if not self.rows:
             self._centre = patches.mean(dim=1, keepdim=True)
             self._cross = torch.zeros(groups, targets.shape[2], self._width)

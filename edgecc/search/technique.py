@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Protocol
 if TYPE_CHECKING:
     import onnx_ir as ir
 
+    from ..graph.layers import LayerShape
     from .choices import Choice, Form, Kind
     from .fitting import Fitted, LayerProblem
     from .study import Study
@@ -40,3 +41,6 @@ class FormTechnique(Technique, Protocol):
 
     def factorise(self, problem: LayerProblem, form: Form) -> Fitted:
         """The weights of the form's factors that best solve the problem."""
+
+    def rehearse(self, shape: LayerShape, form: Form) -> Fitted:
+        """The same steps as `factorise` gives, at once, with seeded weights: for timing a plan before fitting it."""

@@ -1,0 +1,103 @@
+"""Fitting a form's factors under the full covariance.
+
+A form is linear in each of its factors, so the curvature of each alone is a small Gram matrix, whose inverse is one
+step of alternating least squares. L-BFGS, started from those inverses, learns how the factors interact, and so needs
+far fewer rounds than alternating does.
+"""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from .whitened import Whitened
+
+Parts = Sequence[Tensor]
+Preconditioner = Callable[[Parts], Parts]
+
+_HISTORY = 10
+_ROUNDS_PER_PRECONDITIONER = 5
+_SHORTENINGS = 4
+_EXACT = 1e-10
+
+
+class Structure(ABC):
+    """One form of one whitened kernel, as a function of its free parts."""
+
+    def __init__(self, whitened: Whitened) -> None:
+        self.whitened = whitened
+
+    @abstractmethod
+    def compose(self, parts: Parts) -> Tensor:
+        """The whitened kernel that the parts amount to."""
+
+    @abstractmethod
+    def preconditioner(self, parts: Parts) -> Preconditioner:
+        """Divides each part's gradient by that part's own curvature."""
+
+    @abstractmethod
+    def weights(self, parts: Parts) -> list[Tensor]:
+        """The weights of the form's factors, in order, but for a factor of the whitened kernel's `length`."""
+
+    def penalty(self, parts: Parts) -> Tensor:
+        """An error beyond that of the fit."""
+        return torch.zeros(())
+
+
+def polish(structure: Structure, start: Parts, rounds: int) -> tuple[Parts, float]:
+    """Better parts, and their error as a share of the kernel."""
+
+    def split(vector: Tensor) -> Parts:
+        pieces = vector.split([part.numel() for part in start])
+        return [piece.view(part.shape) for piece, part in zip(pieces, start, strict=True)]
+
+    point = _joined(start)
+    error, gradient = _evaluate(structure, split(point))
+    history: deque[tuple[Tensor, Tensor, float]] = deque(maxlen=_HISTORY)
+    scale = 1 / len(start)
+    for index in range(rounds):
+        if error < _EXACT:
+            break
+        if index % _ROUNDS_PER_PRECONDITIONER == 0:
+            precondition = structure.preconditioner(split(point))
+        if history:
+            _, change, curvature = history[-1]
+            scale = curvature / float(change @ _joined(precondition(split(change))))
+        direction, shares = gradient.clone(), []
+        for step, change, curvature in reversed(history):
+            shares.append(float(step @ direction) / curvature)
+            direction.sub_(change, alpha=shares[-1])
+        direction = _joined(precondition(split(direction))).mul_(scale)
+        for (step, change, curvature), share in zip(history, reversed(shares), strict=True):
+            direction.add_(step, alpha=share - float(change @ direction) / curvature)
+        for _ in range(_SHORTENINGS):
+            new_error, new_gradient = _evaluate(structure, split(point - direction))
+            if new_error < error:
+                break
+            direction /= 4
+        else:
+            break
+        step, change = -direction, new_gradient - gradient
+        if (curvature := float(step @ change)) > 0:
+            history.append((step, change, curvature))
+        point, error, gradient = point + step, new_error, new_gradient
+    return split(point), error
+
+
+def _evaluate(structure: Structure, parts: Parts) -> tuple[float, Tensor]:
+    """The error, and half its gradient."""
+    whitened = structure.whitened
+    parts = [part.detach().requires_grad_() for part in parts]
+    with torch.enable_grad():
+        with torch.autocast("cpu", enabled=whitened.dtype is torch.bfloat16):
+            kernel = structure.compose(parts)
+        error = kernel.detach() - whitened.kernel
+        weighted, penalty = whitened.weigh(error), structure.penalty(parts)
+        gradients = torch.autograd.grad((kernel * weighted).sum() + penalty / 2, parts)
+    return float((error * weighted).sum() + penalty.detach()), _joined(gradients)
+
+
+def _joined(parts: Parts) -> Tensor:
+    return torch.cat([part.flatten() for part in parts])

@@ -1,0 +1,115 @@
+"""The part of a form's technique that does not depend on the form: proposing, trying and rehearsing."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Generic, TypeVar, cast
+
+import torch
+
+from edgecc.graph.layers import Layer, LayerShape, layers_of
+from edgecc.options import Effort
+from edgecc.progress import track
+from edgecc.search.choices import Choice, Form, Kind, Variable
+from edgecc.search.fitting import Fitted, LayerProblem, seeded_weight
+from edgecc.search.study import Study
+
+F = TypeVar("F", bound=Form)
+
+_MOST_WEIGHTS = 2**24
+_TRIAL_ROUNDS = {Effort.QUICK: 16, Effort.NORMAL: 32, Effort.THOROUGH: 64}
+_FINAL_ROUNDS = {Effort.QUICK: 32, Effort.NORMAL: 80, Effort.THOROUGH: 200}
+# What a form may keep of a layer's weights. The steps are even in the logarithm, as damage roughly is.
+_SMALLEST_SHARE, _LARGEST_SHARE, _STEPS = 0.06, 0.85, 14
+
+
+class LayerTechnique(ABC, Generic[F]):
+    name: str
+    kind = Kind.FORM
+
+    def __init__(self, study: Study) -> None:
+        self.study = study
+        self._layers = {layer.name: layer for layer in layers_of(study.model)}
+
+    @abstractmethod
+    def suits(self, shape: LayerShape) -> bool:
+        """Whether the form applies to an ungrouped layer of this shape."""
+
+    @abstractmethod
+    def estimate(self, problem: LayerProblem) -> Mapping[F, float]:
+        """The forms worth pricing, each with the damage expected of a finished fit."""
+
+    @abstractmethod
+    def fit(self, problem: LayerProblem, form: F, rounds: int) -> Fitted:
+        """A form that has no closed solution takes this many rounds of polishing."""
+
+    def propose(self) -> Iterator[Choice]:
+        layers = [layer for layer in self._layers.values() if layer.shape.groups == 1 and self.suits(layer.shape)]
+        for layer in track(layers, f"Proposing {self.name} forms"):
+            if layer.name not in self.study.frozen and layer.name in self.study.statistics:
+                yield from self.choices(layer, self.estimate(self.problem(layer)))
+
+    def choices(self, layer: Layer, damages: Mapping[F, float]) -> list[Choice]:
+        variable = Variable(Kind.FORM, layer.name)
+        return [Choice(variable, self.name, form, max(damage, 0.0)) for form, damage in damages.items()]
+
+    def problem(self, layer: Layer) -> LayerProblem:
+        return LayerProblem.of(layer, self.study.statistics[layer.name])
+
+    def trial(self, choice: Choice) -> float:
+        layer = self._layers[choice.variable.name]
+        return self.measure(
+            layer, self.fit(self.problem(layer), cast("F", choice.setting), _TRIAL_ROUNDS[self.study.effort])
+        )
+
+    def measure(self, layer: Layer, fitted: Fitted) -> float:
+        model = self.study.model.clone()
+        fitted.replace(model.graph.node(layer.name))
+        return self.study.probe.damage(model, start=layer.name)
+
+    def factorise(self, problem: LayerProblem, form: Form) -> Fitted:
+        return self.fit(problem, cast("F", form), _FINAL_ROUNDS[self.study.effort])
+
+    def rehearse(self, shape: LayerShape, form: Form) -> Fitted:
+        shapes = factors_of(form, shape)
+        return Fitted.chain(shapes, [seeded_weight(each) for each in shapes], torch.zeros(shape.out_channels))
+
+    def ladder(self, shape: LayerShape, form_at: Callable[[int], F]) -> list[F]:
+        """Forms at ranks on the device's step, from a sliver of the layer's weights to nearly all of them."""
+        whole, step = weights_in([shape]), self.study.channel_step
+        shares = {}
+        for rank in range(step, whole, step):
+            factors = (form := form_at(rank)).factors(shape)
+            if factors is None or weights_in(factors) > _LARGEST_SHARE * whole:
+                break
+            shares[form] = weights_in(factors) / whole
+        # A layer that is nearly all storage, as a classifier's first dense layer is, can often lose far more.
+        smallest = _SMALLEST_SHARE / (4 if shape.positions == 1 else 1)
+        wanted = (smallest * (_LARGEST_SHARE / smallest) ** (index / (_STEPS - 1)) for index in range(_STEPS))
+        nearest = (min(shares, key=lambda form: abs(math.log(shares[form] / share))) for share in wanted)
+        return list(dict.fromkeys(nearest)) if shares else []
+
+
+def factors_of(form: Form, shape: LayerShape) -> tuple[LayerShape, ...]:
+    factors = form.factors(shape)
+    assert factors is not None, "only forms that have room are fitted"
+    return factors
+
+
+def has_window(shape: LayerShape) -> bool:
+    """Whether a layer slides a k x k window, and is small enough for its kernel to be whitened."""
+    return shape.window.taps > 1 and shape.positions > 1 and weights_in([shape]) <= _MOST_WEIGHTS
+
+
+def weights_in(shapes: Iterable[LayerShape]) -> int:
+    return sum(math.prod(shape.weight_shape) for shape in shapes)
+
+
+def mixing_input(shape: LayerShape, channels: int) -> LayerShape:
+    """The 1x1 layer that takes a layer's input to this many channels."""
+    return LayerShape(shape.in_channels, channels, shape.input_size, batch=shape.batch, dense=shape.dense)
+
+
+def mixing_output(shape: LayerShape, channels: int) -> LayerShape:
+    """The 1x1 layer that makes a layer's output from this many channels."""
+    return LayerShape(channels, shape.out_channels, shape.output_size, batch=shape.batch, dense=shape.dense)

@@ -1,0 +1,48 @@
+"""Small layers, samples with the correlations of real ones, and studies of the two."""
+
+import numpy as np
+import torch
+
+from edgecc.data.samples import Samples
+from edgecc.graph.torch_graph import TorchGraph
+from edgecc.quality.metric import damage
+from edgecc.search.study import Study
+from tests.graphs import normalised
+
+
+class SquaredError:
+    def residual(self, source, other):
+        return torch.cat([(other[name] - source[name]).flatten(1) for name in source], dim=1)
+
+
+def seeded(*shape, seed=0):
+    """Weights that keep activations at their scale."""
+    return np.random.default_rng([seed, *shape]).standard_normal(shape) / np.sqrt(np.prod(shape[1:]))
+
+
+def correlated_samples(model, count, seed=0):
+    """Channels are mixed, neighbouring pixels are alike, and the mean is not zero."""
+    (port,) = model.graph.inputs
+    shape = port.shape.numpy()
+    values = np.random.default_rng(seed).standard_normal((count, *shape))
+    for axis in range(3, values.ndim):
+        values = values + 0.6 * np.roll(values, 1, axis)
+    mix = seeded(shape[1], shape[1]) + 0.5 * np.eye(shape[1])
+    values = np.einsum("nbc...,cd->nbd...", values, mix) + 0.5
+    return Samples.of({port.name: each.astype(np.float32)} for each in values)
+
+
+def study_of(model, count=96, **settings):
+    return Study(model, correlated_samples(model, count), SquaredError(), backend=None, **settings)
+
+
+def one_convolution(weight, attributes="pads=[1,1,1,1]", size=(8, 7), groups=1):
+    text = f"""g (float[1,{weight.shape[1] * groups},{size[0]},{size[1]}] x) => (y) {{
+        [layer] y = Conv<{attributes}, group={groups}>(x, w, b) }}"""
+    return normalised(text, w=weight, b=seeded(len(weight), 1).ravel())
+
+
+def fresh_damage(source, model):
+    """On samples that nothing was fitted to."""
+    (batch,) = correlated_samples(source, 64, seed=1).batches(64)
+    return float(damage(SquaredError(), TorchGraph(source).run(batch), TorchGraph(model).run(batch)))
