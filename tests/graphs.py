@@ -1,5 +1,6 @@
 """Small graphs in ONNX text, and comparing models in onnxruntime."""
 
+import re
 from collections import Counter
 
 import numpy as np
@@ -12,7 +13,9 @@ from edgecc.graph.reference import Reference
 def parsed(onnx_text, opset=21, **initializers):
     """The model as written, as in `g (float[1,4] x) => (y) { y = Add(x, b) }`. Float initializers become float32."""
     header = f'<ir_version: 10, opset_import: ["" : {opset}, "com.microsoft" : 1]>'
-    arrays = {name: np.asarray(array) for name, array in initializers.items()}
+    arrays = {
+        name: np.asarray(array) for name, array in initializers.items() if name in re.findall(r"[\w.]+", onnx_text)
+    }
     tensors = [
         ir.tensor(array.astype(np.float32) if array.dtype == np.float64 else array, name=name)
         for name, array in arrays.items()

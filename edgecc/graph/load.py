@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from ..errors import InputError
+from .input_shapes import fix_input_shapes
 from .normalise import normalise
 from .values import name_of
 
@@ -46,7 +47,7 @@ def load_source(
     _tidy(original)
     if outputs:
         _cut(original, outputs)
-    batched = _fix_input_shapes(original.graph, input_shapes or {})
+    batched = fix_input_shapes(original.graph, input_shapes or {})
     model = normalise(original)
     _describe_outputs(original, model)
     notes = [f"input {name!r} leaves its batch size open; it is compiled for a batch of 1" for name in batched]
@@ -81,15 +82,14 @@ def _read(path: Path) -> ir.Model:
 
 def _load_external_data(model: ir.Model, path: Path) -> list[Path]:
     """Bring weights that lie beside the model into memory, and return the files that held them."""
-    folder, files = path.absolute().parent, {}
+    files: dict[Path, None] = {}
 
     def loaded(tensor: ir.TensorProtocol | None) -> ir.TensorProtocol | None:
         if not isinstance(tensor, ir.ExternalTensor):
             return tensor
-        tensor.base_dir = folder  # onnx-ir refuses a location that leads out of this folder
-        files[folder / tensor.location] = None
+        files[path.absolute().parent / tensor.location] = None
         try:
-            return ir.external_data.convert_tensors_from_external([tensor])[0]
+            return ir.external_data.convert_tensors_from_external([_confined(tensor, path)])[0]
         except (OSError, ValueError) as error:
             raise InputError(
                 f"cannot read the weights of {path} from {str(tensor.location)!r}: {error}",
@@ -105,6 +105,26 @@ def _load_external_data(model: ir.Model, path: Path) -> list[Path]:
                 if isinstance(attribute.value, ir.ExternalTensor):
                     node.attributes[name] = ir.Attr(name, attribute.type, loaded(attribute.value))
     return list(files)
+
+
+def _confined(tensor: ir.ExternalTensor, model_path: Path) -> ir.ExternalTensor:
+    """The tensor, tied to the model's folder. onnx-ir refuses a location that leads out of it.
+
+    Download caches keep a model and its data as links into one store: the store is then the model's folder.
+    """
+    folder, location = model_path.absolute().parent, Path(tensor.location)
+    store, target = model_path.resolve().parent, (folder / location).resolve()
+    if model_path.is_symlink() and location.name == str(location) and target.parent == store:
+        folder, location = store, Path(target.name)
+    return ir.ExternalTensor(
+        location,
+        tensor.offset,
+        tensor.length,
+        tensor.dtype,
+        shape=tensor.shape,
+        name=tensor.name or "",
+        base_dir=folder,
+    )
 
 
 def _tidy(model: ir.Model) -> None:
@@ -136,87 +156,6 @@ def _cut(model: ir.Model, names: Sequence[str]) -> None:
 def _nearest(name: str, names: Iterable[str]) -> str:
     near = difflib.get_close_matches(name, list(names), cutoff=0.4)
     return f"Did you mean {' or '.join(map(repr, near))}?" if near else "A model viewer shows the names."
-
-
-def _fix_input_shapes(graph: ir.Graph, given: Mapping[str, Sequence[int]]) -> list[str]:
-    """Make every input's shape static. Returns the names of those whose batch size was taken to be 1."""
-    inputs = {name_of(value): value for value in graph.inputs if isinstance(value.type, ir.TensorType)}
-    symbols: dict[str, int] = {}
-    for name, shape in given.items():
-        if name not in inputs:
-            raise InputError(
-                f"the model has no input named {name!r}", f"Its inputs are {', '.join(map(repr, inputs))}."
-            )
-        symbols |= _set_shape(inputs[name], shape)
-    open_inputs = {name: each for name, each in inputs.items() if each.shape is None or not _is_fixed(each.shape)}
-    batches = {_symbol(value.shape[0]) for value in open_inputs.values() if value.shape} - set(symbols) - {None}
-    batched, unknown = [], {}
-    for name, value in open_inputs.items():
-        declared = list(value.shape or ())
-        sizes = [size if _is_size(size) else symbols.get(_symbol(size) or "") for size in declared]
-        ones = [
-            axis for axis, size in enumerate(sizes) if size is None and (not axis or _symbol(declared[axis]) in batches)
-        ]
-        # The only axis of a vector is its length, unless another input shows it to be the batch.
-        if len(sizes) == 1 and not any(_shares_batch(value, other) for other in inputs.values()):
-            ones = []
-        sizes = [1 if axis in ones else size for axis, size in enumerate(sizes)]
-        if value.shape is None or None in sizes:
-            unknown[name] = sizes
-        elif ones:
-            batched.append(name)
-        if name not in unknown:
-            open_inputs[name] = ir.val(name, shape=sizes)
-    if unknown:
-        raise _unknown_sizes(unknown)
-    for name, fixed in open_inputs.items():
-        inputs[name].shape = fixed.shape
-    return batched
-
-
-def _shares_batch(vector: ir.Value, other: ir.Value) -> bool:
-    assert vector.shape is not None
-    return other.shape is not None and len(other.shape) > 1 and other.shape[0] == vector.shape[0]
-
-
-def _is_size(size: object) -> bool:
-    """Some exporters write -1 or 0 for a size that they leave open."""
-    return isinstance(size, int) and size > 0
-
-
-def _is_fixed(shape: ir.Shape) -> bool:
-    return all(map(_is_size, shape))
-
-
-def _symbol(size: object) -> str | None:
-    """The name of an open size. Some exporters call them all '?', which does not make them equal."""
-    return size.value if isinstance(size, ir.SymbolicDim) and size.value != "?" else None
-
-
-def _set_shape(value: ir.Value, shape: Sequence[int]) -> dict[str, int]:
-    """Returns the sizes that this gives to named axes, which other inputs may share."""
-    declared = [None] * len(shape) if value.shape is None else list(value.shape)
-    fits = len(declared) == len(shape) and all(
-        size > 0 and (old == size or not _is_size(old)) for old, size in zip(declared, shape, strict=True)
-    )
-    if not fits:
-        stated = _spelled([size if _is_size(size) else None for size in declared], ", ")
-        raise InputError(
-            f"input {value.name!r} has shape [{stated}], which {list(shape)} does not fit",
-            "--input-shape fills in open sizes. To change a fixed one, export the model again.",
-        )
-    value.shape = ir.Shape(shape)
-    return {symbol: size for old, size in zip(declared, shape, strict=True) if (symbol := _symbol(old))}
-
-
-def _spelled(sizes: Sequence[object], separator: str, unknown: str = "?") -> str:
-    return separator.join(unknown if size is None else str(size) for size in sizes)
-
-
-def _unknown_sizes(inputs: Mapping[str, Sequence[object]]) -> InputError:
-    causes = [f"input {name!r} has unknown sizes [{_spelled(sizes, ', ') or '...'}]" for name, sizes in inputs.items()]
-    options = [f"--input-shape {name}:{_spelled(sizes or [None] * 2, 'x', 'N')}" for name, sizes in inputs.items()]
-    return InputError("; ".join(causes), f"Give them with {' '.join(options)}, with a size for each N")
 
 
 def _describe_outputs(original: ir.Model, model: ir.Model) -> None:

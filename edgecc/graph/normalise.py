@@ -15,6 +15,8 @@ from onnx_ir.passes.common import InlinePass
 from ..errors import InputError, UnsupportedModelError
 from .rewrites.builder import Builder
 from .rewrites.inference import IR_VERSION, infer_node
+from .rewrites.integer_layers import mark_integer_nodes
+from .rewrites.scales import settle_scales
 from .rewrites.simplify import simplify
 from .rewrites.tensor import Tensor
 from .rewrites.translate import Translator
@@ -34,8 +36,11 @@ OPERATORS = frozenset(
 )
 
 
-def normalise(model: ir.Model) -> ir.Model:
-    """A new model in the normal form, with the same interface. It shares weights with `model`, which is unchanged."""
+def normalise(model: ir.Model, *, keep_integers: bool = True) -> ir.Model:
+    """A new model in the normal form, with the same interface. It shares weights with `model`, which is unchanged.
+
+    With `keep_integers`, the nodes that the source ran in integers are marked to run so, on the source's scales.
+    """
     if model.functions:
         model = InlinePass()(model.clone()).model
     source, build = model.graph, Builder(model.graph.name or "model")
@@ -46,9 +51,13 @@ def normalise(model: ir.Model) -> ir.Model:
     translator = Translator(build, model)
     results = translator.run(ChainMap(), source, [_declare_input(build, value) for value in inputs])
     if translator.refusals:
-        raise UnsupportedModelError(list(dict.fromkeys(translator.refusals)))
+        way_out = "Check that the input sizes are ones that the model takes." if translator.shapes_clash else ""
+        raise UnsupportedModelError(translator.refusals, way_out)
     build.graph.outputs.extend(map(_output, source.outputs, results))
     simplify(build)
+    if keep_integers:
+        settle_scales(build)
+        mark_integer_nodes(build)
     _name_outputs(build, source.outputs)
     build.register_constants()
     return _described_like(model, build.graph)

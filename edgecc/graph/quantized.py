@@ -23,7 +23,7 @@ def to_float(model: ir.Model) -> ir.Model:
         quantizer = next(iter(node.predecessors()), None) if node.op_type == "DequantizeLinear" else None
         if quantizer is not None and quantizer.op_type == "QuantizeLinear":
             _bypass(model.graph, quantizer, node)
-    return normalise(model)
+    return normalise(model, keep_integers=False)
 
 
 def _bypass(graph: ir.Graph, quantizer: ir.Node, dequantizer: ir.Node) -> None:

@@ -17,11 +17,11 @@ from .tensor import Tensor, known
 
 _LAYERS = ("Conv", "ConvTranspose", "Gemm")
 _ALL_OPERANDS = ("Add", "Sub", "Mul", "MatMul", "Concat")
-_FIRST_OPERAND = (*MOVES, "Resize", "AveragePool", "ReduceMean", "Relu", "Clip", "LeakyRelu", "HardSwish")
-_CURVES = ("Softmax", "Sigmoid", "Tanh")
+_FIRST_OPERAND = (*MOVES, "Resize", "AveragePool", "ReduceMean", "ReduceMax", "ReduceMin", "Softmax")
+_CURVES = ("Relu", "Clip", "LeakyRelu", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh", "Gelu", "Elu")
 _FUSE_ACTIVATIONS = (*_LAYERS, "Add", "Sub", "Mul")
 _TOP_LEVEL = 127
-_LARGEST_BIAS = 2**30
+_LARGEST_BIAS = 3 * 2**29  # the rest of int32 is left for the sum of products
 
 
 def mark_integer_nodes(build: Builder) -> None:
@@ -32,6 +32,17 @@ def mark_integer_nodes(build: Builder) -> None:
                 set_precision(step.node, Precision.INT8_DYNAMIC)
         elif any(map(grid_of, step.inputs)):
             _mark_static(step)
+        elif step.op_type == "Gather" and step.inputs[0].array is not None:
+            _store_table(step)
+
+
+def _store_table(gather: Step) -> None:
+    """An embedding table whose rows are rounded as soon as they are read can be rounded beforehand."""
+    grid = next_grid(gather.output)
+    if grid is not None and grid.dtype == np.int8:
+        levels = known(grid.quantize(gather.inputs[0]), "table")
+        _store(gather, 0, levels, np.array(grid.scale, np.float32), grid.zero_point)
+        set_precision(gather.node, Precision.INT8)
 
 
 def _mark_static(step: Step) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from ..values import name_of
 from .builder import Builder
 from .editing import Step, apply_rewrites, made_by, remove_dead, replace, steps_of
-from .operators.quantization import dequantize
+from .operators.quantization import dequantize, quantize
 from .tensor import Tensor, concat, integers
 
 MOVES = ("Reshape", "Transpose", "Slice", "Gather", "MaxPool", "DepthToSpace", "SpaceToDepth", "Tile", "Expand", "Pad")
@@ -37,7 +37,7 @@ class Grid:
         return build.constant(np.array(self.scale, np.float32)), build.constant(np.array(self.zero_point, self.dtype))
 
     def quantize(self, x: Tensor) -> Tensor:
-        return x.op("QuantizeLinear", *self._parameters(x.build))
+        return quantize(x, *self._parameters(x.build))
 
     def dequantize(self, codes: Tensor) -> Tensor:
         return dequantize(codes, *self._parameters(codes.build))
@@ -92,7 +92,7 @@ def _before_integer_move(step: Step) -> Tensor | None:
     """move on integers -> DQ   =>   DQ -> move on floats -> Q -> DQ"""
     codes, grid = step.inputs[0], Grid.of(step)
     move = made_by(codes, *MOVES, "Resize", "Concat", "Split")
-    if move is None or move.inputs[0].array is not None:
+    if move is None:
         return None
     real = grid.dequantize(move.inputs[0])
     if move.op_type == "Concat":

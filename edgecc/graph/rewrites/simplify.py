@@ -3,8 +3,6 @@
 from . import affine, fusion, layout
 from .builder import Builder
 from .editing import apply_rewrites, remove_dead
-from .integer_layers import mark_integer_nodes
-from .scales import settle_scales
 
 
 def simplify(build: Builder) -> None:
@@ -12,5 +10,3 @@ def simplify(build: Builder) -> None:
     # First, because folding a constant into a layer would take it out of the pattern that it belongs to.
     apply_rewrites(build, fusion.REWRITES)
     apply_rewrites(build, affine.REWRITES, layout.REWRITES)
-    settle_scales(build)
-    mark_integer_nodes(build)

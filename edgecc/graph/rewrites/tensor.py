@@ -178,12 +178,10 @@ class Tensor:
         """Pad the last axes with a constant. Negative amounts crop."""
         lead = [0] * (self.rank - len(before))
         before, after = [*lead, *before], [*lead, *after]
-        crops = {
-            axis: range(max(-first, 0), size - max(-last, 0))
-            for axis, (size, first, last) in enumerate(zip(self.shape, before, after, strict=True))
-        }
-        cropped, pads = self.select(crops), np.maximum([*before, *after], 0)
-        return cropped.op("Pad", self.build.integers(pads), fill, mode="constant") if pads.any() else cropped
+        pads = np.maximum([*before, *after], 0)
+        padded = self.op("Pad", self.build.integers(pads), fill, mode="constant") if pads.any() else self
+        ends = enumerate(zip(padded.shape, before, after, strict=True))
+        return padded.select({axis: range(max(-first, 0), size + min(last, 0)) for axis, (size, first, last) in ends})
 
     def reduce(self, op_type: str, axes: Iterable[int], keepdims: bool = True) -> Tensor:
         axes = sorted({self.axis(axis) for axis in axes})

@@ -34,10 +34,17 @@ Scope = ChainMap[ir.Value, Any]
 
 class Translator:
     def __init__(self, build: Builder, model: ir.Model) -> None:
-        self.refusals: list[Refusal] = []
+        self._refusals: dict[Refusal, None] = {}
+        self.shapes_clash = False
+        """Whether a node was refused because its inputs do not fit together."""
         self._build = build
         self._opset = model.opset_imports.get("", model.opset_imports.get("ai.onnx", 1))
         self._caller: list[str] = []
+
+    @property
+    def refusals(self) -> list[Refusal]:
+        """Each once, though a loop's body is walked many times."""
+        return list(self._refusals)
 
     def run(self, outer: Scope, graph: ir.Graph, inputs: Sequence[Any]) -> list[Any]:
         """Translate a graph or subgraph, and return what its outputs have become."""
@@ -73,9 +80,10 @@ class Translator:
         except CannotRewriteError as error:
             reason = str(error)
         except _MALFORMED as error:
+            self.shapes_clash = True
             shapes = ", ".join(str(list(each.shape)) for each in inputs if isinstance(each, Tensor))
-            reason = f"it cannot run on inputs of shape {shapes}: {str(error).strip().splitlines()[0]}"
-        self.refusals.append(Refusal(name, _operator(node), reason))
+            reason = f"it cannot run on inputs of shape {shapes}: {' '.join(str(error).split())}"
+        self._refusals[Refusal(name, _operator(node), reason)] = None
         return [self._placeholder(value) for value in node.outputs]
 
     def _rewrite(self, node: ir.Node, name: str, inputs: list[Any], scope: Scope) -> Sequence[Any]:

@@ -1,6 +1,5 @@
 """Convolutions of any rank, as two-dimensional ones."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,7 +10,7 @@ import numpy as np
 from ..registry import require, rule
 from ..tensor import Tensor, concat, known, stack
 from .elementwise import total
-from .windows import Slide, halves, require_room, slides_of, window_attributes
+from .windows import Slide, halves, patches, require_room, slides_of, window_attributes
 
 Planar = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 """A two-dimensional convolution of an input with a weight and a bias."""
@@ -65,16 +64,11 @@ def _by_planes(x: Tensor, weight: Tensor, bias: Tensor | None, depth: Slide, pla
 
 
 def _as_product(x: Tensor, weight: Tensor, slides: Sequence[Slide], group: int) -> Tensor:
-    padded = x.pad([slide.before for slide in slides], [slide.after for slide in slides])
-    taps = [
-        [slide.tap(index, size) for index in range(slide.kernel)]
-        for slide, size in zip(slides, x.shape[2:], strict=True)
-    ]
-    patches = [padded.select(dict(enumerate(tap, 2))) for tap in itertools.product(*taps)]
+    taps = patches(x, slides)
     rows = weight.reshape(1, group, weight.shape[0] // group, -1)
-    columns = stack([patch.reshape(*x.shape[:2], -1) for patch in patches], 2)
+    columns = stack([patch.reshape(*x.shape[:2], -1) for patch in taps], 2)
     product = rows.op("MatMul", columns.reshape(x.shape[0], group, rows.shape[3], -1))
-    return product.reshape(x.shape[0], weight.shape[0], *patches[0].shape[2:])
+    return product.reshape(x.shape[0], weight.shape[0], *taps[0].shape[2:])
 
 
 @rule("ConvTranspose", note="1-D to 3-D; constant weights")

@@ -55,5 +55,5 @@ def _makers(node: ir.Node) -> dict[str, ir.Node]:
 
 def _marked(result: Tensor) -> Tensor:
     for node in result.build.written:
-        node.meta[DYNAMIC] = node.op_type in ("Conv", "Gemm")
+        node.meta[DYNAMIC] = node.op_type in ("Conv", "Gemm") and node.attributes.get_int("group", 1) == 1
     return result

@@ -80,15 +80,15 @@ def _expand(schema: Any, node: onnx.NodeProto, inputs: dict[str, Tensor], opset:
         )
         body = onnx.FunctionProto.FromString(serialised)
     require(body.node, NO_RULE)
-    body.domain = model.graph.node[0].domain = "schema"
-    model.functions.append(body)
-    return InlinePass()(ir.from_proto(_with_opset(model, opset))).model.graph
-
-
-def _with_opset(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
-    for imported in model.functions[0].opset_import:
+    call = model.graph.node[0]
+    body.domain = call.domain = "schema"
+    # A body lists every optional output, but computes only those that the node asks for.
+    body.output[:] = [formal for formal, actual in zip(body.output, node.output, strict=False) if actual]
+    call.output[:] = filter(None, node.output)
+    for imported in body.opset_import:
         imported.version = opset
-    return model
+    model.functions.append(body)
+    return InlinePass()(ir.from_proto(model)).model.graph
 
 
 def _model_of(node: onnx.NodeProto, inputs: dict[str, Tensor], opset: int) -> onnx.ModelProto:

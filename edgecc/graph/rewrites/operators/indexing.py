@@ -57,6 +57,19 @@ def scatter_elements(x: Tensor, indices: Tensor, updates: Tensor, *, axis: int =
     return scatter_nd(x, stack(coordinates, -1), updates, reduction=reduction)
 
 
+@rule("TensorScatter")
+def tensor_scatter(
+    cache: Tensor, update: Tensor, write_indices: Tensor | None = None, *, axis: int = -2, mode: str = "linear"
+) -> Tensor:
+    axis = cache.axis(axis)
+    coordinates = [cache.build.integers(each) for each in np.indices(update.shape[: axis + 1])]
+    if write_indices is not None:
+        coordinates[axis] += write_indices.reshape(-1, *[1] * axis)
+    if mode == "circular":
+        coordinates[axis] = coordinates[axis].op("Mod", cache.shape[axis], fmod=0)
+    return scatter_nd(cache, stack(coordinates, -1), update)
+
+
 @rule("OneHot", note="constant depth")
 def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
     axis, classes = axis % (indices.rank + 1), integer(depth, "depth")

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from ..registry import rule
-from ..tensor import Tensor
+from ..registry import require, rule
+from ..tensor import Tensor, integers
 from .elementwise import maximum, power, total
-from .windows import Slide, require_room, slides_of, window_attributes
+from .windows import Slide, patches, require_room, slides_of, window_attributes
 
 _LOWEST = float(np.finfo(np.float32).min)
 
@@ -30,22 +30,47 @@ def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
     return power(power(x.op("Abs"), x.like(p)).reduce("ReduceSum", range(2, x.rank)), x.like(1 / p))
 
 
-@rule("MaxPool", note="without the indices output")
+@rule("MaxPool")
 def max_pool(
-    x: Tensor, *, kernel_shape: Sequence[int], ceil_mode: int = 0, storage_order: int = 0, **window: Any
-) -> Tensor:
+    x: Tensor, *, kernel_shape: Sequence[int], ceil_mode: int = 0, storage_order: int = 0, outputs: int, **window: Any
+) -> tuple[Tensor, ...]:
     slides = slides_of(x.shape[2:], kernel_shape, **window)
-    return _pool("MaxPool", x, _rounded_up(x, slides) if ceil_mode else slides)
+    slides = _rounded_up(x, slides) if ceil_mode else slides
+    indices = [_peak_indices(x, slides, "F" if storage_order else "C")] if outputs > 1 else []
+    return _pool("MaxPool", x, slides), *indices
 
 
-@rule("AveragePool")
+def _peak_indices(x: Tensor, slides: Sequence[Slide], order: Literal["C", "F"]) -> Tensor:
+    """Where in the flattened input each window's first maximum lies."""
+    pixels = math.prod(x.shape[2:])
+    numbers = x.build.integers(np.arange(pixels).reshape(x.shape[2:], order=order)).with_rank(x.rank)
+    places, values = patches(numbers, slides), patches(x.cast(np.float32), slides, _LOWEST)
+    peak, place = values[0], places[0]
+    for value, candidate in zip(values[1:], places[1:], strict=True):
+        peak, place = peak.op("Max", value), value.op("Greater", peak).where(candidate, place)
+    return place + np.arange(0, x.size, pixels).reshape(*x.shape[:2], *[1] * len(slides))
+
+
+@rule("MaxUnpool", note="constant output shape")
+def max_unpool(
+    x: Tensor, indices: Tensor, output_shape: Tensor | None = None, *, kernel_shape: Sequence[int], **window: Any
+) -> Tensor:
+    slides = zip(x.shape[2:], slides_of(x.shape[2:], kernel_shape, **window), strict=True)
+    sizes = [(size - 1) * slide.stride + slide.kernel - slide.before - slide.after for size, slide in slides]
+    shape = integers(output_shape or [*x.shape[:2], *sizes], "output shape")
+    return x.like(np.zeros(math.prod(shape))).op("ScatterND", indices.reshape(-1, 1), x.reshape(-1)).reshape(*shape)
+
+
+@rule("AveragePool", note="not dilations, ceil_mode and count_include_pad all at once")
 def average_pool(
     x: Tensor, *, kernel_shape: Sequence[int], ceil_mode: int = 0, count_include_pad: int = 0, **window: Any
 ) -> Tensor:
     given = slides_of(x.shape[2:], kernel_shape, **window)
     slides = _rounded_up(x, given) if ceil_mode else given
     if count_include_pad:
-        # What rounding up adds is never counted, so it stays with the pool.
+        # What rounding up adds is not counted, so it stays with the pool. PyTorch settles that for undilated windows.
+        disputed = any(new.after > old.after and new.dilation > 1 for old, new in zip(given, slides, strict=True))
+        require(not disputed, "onnxruntime and ONNX disagree on how to count a dilated window that ceil_mode adds")
         after = [min(old.after, new.after) for old, new in zip(given, slides, strict=True)]
         x = x.pad([slide.before for slide in slides], after)
         slides = [replace(slide, before=0, after=slide.after - pad) for slide, pad in zip(slides, after, strict=True)]
@@ -74,13 +99,8 @@ def _rounded_up(x: Tensor, slides: Sequence[Slide]) -> list[Slide]:
 
 def _pool(op_type: str, x: Tensor, slides: Sequence[Slide]) -> Tensor:
     require_room(x.shape[2:], slides)
-    if (
-        all(
-            slide.kernel == size and not slide.before + slide.after
-            for size, slide in zip(x.shape[2:], slides, strict=True)
-        )
-        and x.is_float
-    ):
+    padded = any(slide.before or slide.after for slide in slides)
+    if x.is_float and not padded and tuple(slide.kernel for slide in slides) == x.shape[2:]:
         return global_max_pool(x) if op_type == "MaxPool" else global_average_pool(x)
     if x.rank == 4 and all(map(_is_plain, slides)):
         return _pool_2d(op_type, x, slides)

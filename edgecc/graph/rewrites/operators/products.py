@@ -48,7 +48,9 @@ def gemm(
     transB: int = 0,  # noqa: N803
 ) -> Tensor:
     require(left.is_float or (alpha == int(alpha) and beta == int(beta)), "integers cannot be scaled by a fraction")
-    product = matmul(left.transpose(1, 0) if transA else left, right.transpose(1, 0) if transB else right)
+    product = matmul(
+        left.move_axis(-1, -2) if transA and left.rank > 1 else left, right.transpose(1, 0) if transB else right
+    )
     scaled = product if alpha == 1 else product * alpha
     return scaled if bias is None or beta == 0 else scaled + (bias if beta == 1 else bias * beta)
 
@@ -85,9 +87,9 @@ def _diagonal(x: Tensor, labels: str) -> tuple[Tensor, str]:
     for label, count in Counter(labels).items():
         if count > 1:
             rest, size = labels.replace(label, ""), x.shape[labels.index(label)]
-            x = x.transpose(*sorted(range(x.rank), key=lambda axis, labels=labels, label=label: labels[axis] == label))  # type: ignore[misc]
-            step = sum(size**power for power in range(count))
-            x, labels = x.reshape(*x.shape[: len(rest)], -1).take(len(rest), np.arange(size) * step), rest + label
+            x = x.transpose(*np.argsort([each == label for each in labels], kind="stable").tolist())
+            diagonal = np.arange(size) * sum(size**power for power in range(count))
+            x, labels = x.reshape(*x.shape[: len(rest)], -1).take(len(rest), diagonal), rest + label
     return x, labels
 
 

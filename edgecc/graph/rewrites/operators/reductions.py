@@ -125,6 +125,7 @@ def cumulative_product(x: Tensor, axis: Tensor, *, exclusive: int = 0, reverse: 
 def top_k(x: Tensor, k: Setting, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> tuple[Tensor, Tensor]:
     count = integer(k, "k")
     require(count <= x.shape[axis], f"it takes {count} of only {x.shape[axis]} elements")
+    require(x.dtype != np.uint64, "it sorts uint64")
     inputs = [widened(x), x.build.integers([count])]
     values, indices = x.build.emit("TopK", inputs, 2, axis=x.axis(axis), largest=largest, sorted=1)
     return values.cast(x.dtype), indices

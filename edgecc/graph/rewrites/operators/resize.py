@@ -49,7 +49,9 @@ class Method:
             case "pytorch_half_pixel":
                 return centres if axis.new_size > 1 else steps
             case "half_pixel_symmetric":
-                return centres + axis.size / 2 * (1 - axis.new_size / (axis.scale * axis.size))
+                scale = np.float32(axis.scale)
+                offset = axis.size / 2 * (1 - axis.new_size / (scale * axis.size))
+                return np.asarray(offset + (np.arange(axis.new_size) + 0.5) / scale - 0.5, steps.dtype)
             case "asymmetric":
                 return steps / axis.scale
             case "tf_half_pixel_for_nn":

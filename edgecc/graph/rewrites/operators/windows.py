@@ -1,10 +1,12 @@
 """The geometry that convolutions and pools share, for any number of axes."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ..registry import require
+from ..tensor import Tensor
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,14 @@ def halves(total: int, auto_pad: str) -> tuple[int, int]:
 def require_room(sizes: Sequence[int], slides: Sequence[Slide]) -> None:
     fits = all(slide.positions(size) > 0 for size, slide in zip(sizes, slides, strict=True))
     require(fits, f"its window of {[slide.span for slide in slides]} does not fit an input of {list(sizes)}")
+
+
+def patches(x: Tensor, slides: Sequence[Slide], fill: float = 0) -> list[Tensor]:
+    """What each element of the window reads, in the order of a kernel's elements."""
+    padded = x.pad([slide.before for slide in slides], [slide.after for slide in slides], fill)
+    axes = zip(slides, x.shape[2:], strict=True)
+    taps = [[slide.tap(index, size) for index in range(slide.kernel)] for slide, size in axes]
+    return [padded.select(dict(enumerate(tap, 2))) for tap in itertools.product(*taps)]
 
 
 def window_attributes(slides: Sequence[Slide]) -> dict[str, Any]:

@@ -1,0 +1,76 @@
+"""Fixing the sizes that a model's inputs leave open."""
+
+from collections.abc import Mapping, Sequence
+
+import onnx_ir as ir
+
+from ..errors import InputError
+from .values import name_of
+
+Size = int | str | None
+"""A number, the name of an open size, or None for an open size with no name."""
+
+
+def fix_input_shapes(graph: ir.Graph, given: Mapping[str, Sequence[int]]) -> list[str]:
+    """Make every input's shape static. Returns the names of those whose batch size was taken to be 1."""
+    inputs = {name_of(value): value for value in graph.inputs if isinstance(value.type, ir.TensorType)}
+    declared = {name: _declared(value) for name, value in inputs.items()}
+    named: dict[Size, int] = {}
+    for name, shape in given.items():
+        if name not in inputs:
+            known = ", ".join(map(repr, inputs))
+            raise InputError(f"the model has no input named {name!r}", f"Its inputs are {known}.")
+        named |= _match(name, declared[name], shape)
+        declared[name] = list(shape)
+
+    # A vector's only axis is its length, unless another input shows by name that it is the batch.
+    batches = {sizes[0] for sizes in declared.values() if sizes and len(sizes) > 1 and isinstance(sizes[0], str)}
+    batched, unknown = [], {}
+    for name, sizes in declared.items():
+        if sizes is None:
+            unknown[name] = None
+            continue
+        stated = [named.get(size, size) for size in sizes]
+        fixed = [1 if size in batches else size for size in stated]
+        if len(fixed) > 1 and fixed[0] is None:
+            fixed[0] = 1
+        if not all(isinstance(size, int) for size in fixed):
+            unknown[name] = fixed
+        if fixed != stated:
+            batched.append(name)
+        inputs[name].shape = ir.Shape(fixed)
+    if unknown:
+        raise _unknown_sizes(unknown)
+    return batched
+
+
+def _declared(value: ir.Value) -> list[Size] | None:
+    """Some exporters write -1 or 0 for an open size, and some name them all '?', which does not make them equal."""
+    if value.shape is None:
+        return None
+    sizes = [size if isinstance(size, int) else size.value for size in value.shape]
+    return [None if size in (-1, 0, "", "?", "-1", "None") else size for size in sizes]
+
+
+def _match(name: str, declared: Sequence[Size] | None, shape: Sequence[int]) -> dict[Size, int]:
+    """The sizes that `shape` gives to named axes, which other inputs may share."""
+    declared = [None] * len(shape) if declared is None else declared
+    pairs = list(zip(declared, shape, strict=False))
+    if len(declared) != len(shape) or any(size < 1 or (isinstance(old, int) and old != size) for old, size in pairs):
+        raise InputError(
+            f"input {name!r} has shape [{_spelled(declared, ', ', '?')}], which {list(shape)} does not fit",
+            "--input-shape fills in open sizes. To change a fixed one, export the model again.",
+        )
+    return {old: size for old, size in pairs if isinstance(old, str)}
+
+
+def _spelled(sizes: Sequence[Size], separator: str, unknown: str) -> str:
+    return separator.join(str(size) if isinstance(size, int) else unknown for size in sizes)
+
+
+def _unknown_sizes(inputs: Mapping[str, Sequence[Size] | None]) -> InputError:
+    causes, options = [], []
+    for name, sizes in inputs.items():
+        causes.append(f"input {name!r} has unknown sizes" + (f" [{_spelled(sizes, ', ', '?')}]" if sizes else ""))
+        options.append(f"--input-shape {name}:{_spelled(sizes, 'x', 'N') if sizes else 'NxN...'}")
+    return InputError("; ".join(causes), f"Give them with {' '.join(options)}, putting a size for each N")

@@ -1,0 +1,150 @@
+import csv
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+
+from edgecc.errors import InputError
+from edgecc.graph.load import load_source
+from edgecc.graph.normalise import OPERATORS
+from tests.graphs import assert_same_outputs, op_counts, parsed, seeded_inputs
+from tests.shared import SHARED, shared_path
+
+DENSE = "g (float[1,64] x) => (y) { y = MatMul(x, w) }"
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(text, folder=tmp_path, external_data=None, **initializers):
+        folder.mkdir(exist_ok=True)
+        ir.save(parsed(text, **initializers), folder / "model.onnx", external_data=external_data)
+        return folder / "model.onnx"
+
+    return save
+
+
+def input_shapes(source):
+    return [value.shape.numpy() for value in source.model.graph.inputs]
+
+
+def test_a_symbolic_batch_becomes_one_with_a_note(saved):
+    source = load_source(saved("g (float[batch,3] x, float[batch] scale) => (y) { y = Relu(x) }"))
+    assert input_shapes(source) == [(1, 3), (1,)]
+    assert source.symbolic_batch
+    assert "'x'" in source.notes[0]
+
+
+def test_a_given_size_reaches_other_inputs_that_name_it(saved):
+    source = load_source(saved("g (float[n,t] a, float[n,t] b) => (y) { y = Add(a, b) }"), {"a": (2, 5)})
+    assert input_shapes(source) == [(2, 5), (2, 5)]
+    assert not source.symbolic_batch
+
+
+@pytest.mark.parametrize(
+    ("declared", "shapes", "message"),
+    [
+        ("n,3,h,w", {}, r"'x' has unknown sizes \[1, 3, \?, \?\]\n.*--input-shape x:1x3x"),
+        ("samples", {}, r"unknown sizes \[\?\]"),
+        ("n,3,h,w", {"x": (1, 4, 8, 8)}, r"\[\?, 3, \?, \?\], which \[1, 4, 8, 8\] does not fit"),
+        ("n,3,h,w", {"x": (3, 8, 8)}, "does not fit"),
+        ("n,3,h,w", {"image": (1, 3, 8, 8)}, r"no input named 'image'\n.*'x'"),
+    ],
+)
+def test_unknown_or_wrong_sizes_are_refused(saved, declared, shapes, message):
+    with pytest.raises(InputError, match=message):
+        load_source(saved(f"g (float[{declared}] x) => (y) {{ y = Relu(x) }}"), shapes)
+
+
+def test_outputs_cut_the_graph_before_anything_after_them_is_judged(saved):
+    path = saved("g (float[3,3] x, float[k] late) => (y) { [act] hidden = Relu(x) d = Det(hidden) y = Add(d, late) }")
+    source = load_source(path, outputs=["hidden"])
+    assert op_counts(source.model) == {"Relu": 1}
+    assert_same_outputs(source.original, source.model)
+    for name in ("hiden", "act"):
+        with pytest.raises(InputError, match="'hidden'"):
+            load_source(path, outputs=[name])
+
+
+def test_a_file_cut_off_anywhere_is_refused(saved):
+    path = saved("g (float[1,2] x) => (y) { y = MatMul(x, w) }", w=np.eye(2))
+    whole = path.read_bytes()
+    for length in range(len(whole) - len("com.microsoft") - 7):
+        path.write_bytes(whole[:length])
+        with pytest.raises(InputError, match="not an ONNX model, or is cut off"):
+            load_source(path)
+
+
+@pytest.mark.parametrize("name", ["absent.onnx", ".", "pointer.onnx"])
+def test_what_is_not_a_model_is_refused(tmp_path, name):
+    (tmp_path / "pointer.onnx").write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(InputError):
+        load_source(tmp_path / name)
+
+
+def test_weights_of_the_wrong_length_are_refused(saved):
+    path = saved(DENSE, w=np.eye(64))
+    proto = onnx.load(path)
+    proto.graph.initializer[0].raw_data = b"1234"
+    onnx.save(proto, path)
+    with pytest.raises(InputError):
+        load_source(path)
+
+
+def test_external_data_is_read_listed_and_hashed(saved, monkeypatch):
+    path = saved(DENSE, external_data="weights.bin", w=np.eye(64))
+    monkeypatch.chdir(path.parent)
+    source = load_source(path.name)
+    assert [each.name for each in source.files] == ["model.onnx", "weights.bin"]
+    assert_same_outputs(parsed(DENSE, w=np.eye(64)), source.model)
+    assert load_source(saved(DENSE, external_data="weights.bin", w=-np.eye(64))).sha256 != source.sha256
+
+
+@pytest.mark.parametrize("contents", [None, b"", b"short"])
+def test_missing_or_short_external_data_is_refused(saved, contents):
+    path = saved(DENSE, external_data="weights.bin", w=np.eye(64))
+    (path.parent / "weights.bin").unlink()
+    if contents is not None:
+        (path.parent / "weights.bin").write_bytes(contents)
+    with pytest.raises(InputError, match=r"weights\.bin"):
+        load_source(path)
+
+
+@pytest.mark.parametrize("route", ["relative", "absolute", "link"])
+def test_external_data_may_not_leave_the_models_folder(saved, tmp_path, monkeypatch, route):
+    path = saved(DENSE, tmp_path / "inner", "weights.bin", w=np.eye(64))
+    outside = (path.parent / "weights.bin").rename(tmp_path / "weights.bin")
+    (path.parent / "link").symlink_to(outside)
+    proto = onnx.load(path, load_external_data=False)
+    locations = {"relative": "../weights.bin", "absolute": str(outside), "link": "link"}
+    proto.graph.initializer[0].external_data[0].value = locations[route]
+    path.write_bytes(proto.SerializeToString())
+    monkeypatch.chdir(path.parent)
+    with pytest.raises(InputError, match="own folder"):
+        load_source(path.name)
+
+
+def test_a_download_caches_links_into_one_store_are_followed(saved, tmp_path):
+    stored = saved(DENSE, tmp_path / "blobs", "weights.bin", w=np.eye(64))
+    (tmp_path / "model.onnx").symlink_to(stored)
+    (tmp_path / "weights.bin").symlink_to((stored.parent / "weights.bin").rename(stored.parent / "0a1b"))
+    assert op_counts(load_source(tmp_path / "model.onnx").model) == {"Gemm": 1}
+
+
+def corpus():
+    listing = SHARED / "models/corpus/models.csv"
+    return list(csv.DictReader(listing.read_text().splitlines())) if listing.exists() else []
+
+
+@pytest.mark.parametrize("row", corpus(), ids=lambda row: row["file"])
+def test_real_models_keep_their_results(row):
+    entries = [entry.rpartition(":") for entry in row["input_shapes"].split()]
+    shapes = {name: [int(size) for size in sizes.split("x") if size] for name, _, sizes in entries}
+    source = load_source(shared_path(f"models/corpus/{row['file']}"), shapes)
+    assert set(op_counts(source.model)) <= OPERATORS
+    # Stripes, because on plain noise a text detector's whole output is under float32's resolution near 1.
+    inputs = seeded_inputs(source.model)
+    for array in inputs.values():
+        if array.ndim == 4:
+            array[:, :, np.arange(array.shape[2]) % 48 > 16] = 2
+    assert_same_outputs(source.original, source.model, 1e-3, inputs)
