@@ -1,8 +1,15 @@
 """How much an artifact lost, and how well that is known."""
 
+import math
+from collections.abc import Sequence
 from typing import Literal
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict
+
+from ..arrays import Array
+
+ALL_LOST = 100.0
 
 
 class Accuracy(BaseModel):
@@ -17,3 +24,18 @@ class Accuracy(BaseModel):
     basis: Literal["measured", "estimated", "unchecked"]
     source_score: float | None = None
     """The source's own score, where labels give one."""
+    artifact_score: float | None = None
+    worst: str | None = None
+    """Where the drop is, for a metric that reports its worst part."""
+
+
+def mean_and_error(values: Sequence[float] | Array) -> tuple[float, float]:
+    """The mean of one value for each sample, and its standard error."""
+    array = np.asarray(values, np.float64)
+    return float(array.mean()), float(array.std(ddof=1)) / math.sqrt(len(array)) if len(array) > 1 else 0.0
+
+
+def ratio_and_error(parts: Array, wholes: Array) -> tuple[float, float]:
+    """Total parts over total wholes, and its standard error when whole samples are what is drawn at random."""
+    ratio = float(parts.sum() / wholes.sum())
+    return ratio, mean_and_error((parts - ratio * wholes) / wholes.mean())[1]

@@ -1,0 +1,128 @@
+"""The labels of a folder's files, from its labels.csv or from the names of its sub-folders."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ..arrays import Array
+from ..errors import InputError
+from .samples import UNLABELLED
+
+_INDEX = re.compile(r"([0-9]{1,9})(\.0*)?")
+
+
+def labels_of_files(folder: Path, files: Sequence[Path], by_folder: bool, classes_file: Path | None) -> Array | None:
+    """A class index for each file, UNLABELLED for those that have none, or None if none has."""
+    classes = None if classes_file is None else _read_classes(classes_file)
+    names = [_canonical(file.relative_to(folder).as_posix()) for file in files]
+    tables = [path for path in folder.iterdir() if path.name.lower() == "labels.csv"]
+    if by_folder:
+        labels = _from_folders(names, classes)
+    elif tables:
+        labels = _from_table(tables[0], names, classes)
+    elif classes is not None:
+        raise InputError(f"--classes was given, and {folder} has no labels.csv", "Add --labels folders.")
+    else:
+        return None
+    return np.array(labels) if set(labels) != {UNLABELLED} else None
+
+
+def _from_folders(names: Sequence[str], classes: Mapping[str, int] | None) -> list[int]:
+    if classes is None:
+        raise InputError(
+            "--labels folders needs --classes FILE, since the order of the model's classes cannot be guessed",
+            "List the folder names in FILE, one a line, in the order of the model's outputs.",
+        )
+    labels = []
+    for name in names:
+        known = [classes[part] for part in name.split("/")[:-1] if part in classes]
+        if not known:
+            raise InputError(f"{name} is in no folder that --classes names", "Move it, or list its folder's name.")
+        labels.append(known[-1])
+    return labels
+
+
+def _from_table(table: Path, names: Sequence[str], classes: Mapping[str, int] | None) -> list[int]:
+    by_name = defaultdict(list)
+    for index, name in enumerate(names):
+        if "/" in name:
+            by_name[name.rpartition("/")[2]].append(index)
+    by_name.update({name: [index] for index, name in enumerate(names)})
+    labels = [UNLABELLED] * len(names)
+    for where, file, text in _rows(table):
+        matches = by_name.get(_canonical(file).replace("\\", "/").removeprefix("./"), [])
+        if len(matches) != 1:
+            raise InputError(
+                f"{where}: {file!r} names {len(matches) or 'none'} of the folder's samples",
+                "Give each file's path from the folder that holds labels.csv.",
+            )
+        label = _class_index(where, text, classes)
+        if labels[matches[0]] not in (UNLABELLED, label):
+            raise InputError(f"{where}: {file!r} already has another label", "Keep one row for each file.")
+        labels[matches[0]] = label
+    return labels
+
+
+def _rows(table: Path) -> Iterator[tuple[str, str, str]]:
+    """The place, file and label of each row that has a label."""
+    reader = csv.reader(io.StringIO(_read_text(table)), skipinitialspace=True, strict=True)
+    try:
+        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip()]
+    except csv.Error as error:
+        raise InputError(f"{table}, line {reader.line_num}: {error}", "Save it again as CSV.") from None
+    header = [cell.lower() for cell in rows[0][1]] if rows else []
+    if header.count("file") != 1 or header.count("label") != 1:
+        raise InputError(
+            f"{table} starts with {','.join(header)!r}",
+            "Its first row must be file,label, with commas between columns.",
+        )
+    for line, row in rows[1:]:
+        if any(row[len(header) :]):
+            raise InputError(f"{table}, line {line}: more cells than columns", "Quote names that hold a comma.")
+        cells = dict(zip(header, row, strict=False))
+        if cells.get("label"):
+            yield f"{table}, line {line}", cells.get("file", ""), cells["label"]
+
+
+def _class_index(where: str, text: str, classes: Mapping[str, int] | None) -> int:
+    if classes is not None and _canonical(text) in classes:
+        return classes[_canonical(text)]
+    if number := _INDEX.fullmatch(text):
+        return int(number[1])
+    raise InputError(
+        f"{where}: the label {text!r} is neither a class index nor a name in --classes",
+        "Count classes from 0, or list their names in --classes FILE, one a line, in the model's order.",
+    )
+
+
+def _read_classes(path: Path) -> dict[str, int]:
+    classes: dict[str, int] = {}
+    for index, line in enumerate(_read_text(path).rstrip().split("\n")):
+        name = _canonical(line.strip())
+        if not name or name in classes:
+            raise InputError(
+                f"{path}, line {index + 1}: {f'{name!r} is listed twice' if name else 'no name'}",
+                "Each line is one class, in the order of the model's outputs, and needs a name of its own.",
+            )
+        classes[name] = index
+    return classes
+
+
+def _read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text", 'Save it as UTF-8 ("CSV UTF-8" in a spreadsheet).') from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+
+
+def _canonical(name: str) -> str:
+    # macOS stores the accents of file names as separate characters, and editors do not.
+    return unicodedata.normalize("NFC", name)

@@ -1,0 +1,77 @@
+"""The user's `--data`, whatever its form, as samples that suit the model."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError
+from ..plugins import unknown_name
+from ..ports import Port
+from . import pixels
+from .labels import labels_of_files
+from .photos import Album, PhotoRecord, files_in, is_photo
+from .preprocessing import WAY_OUT, Preprocessing, parse_preprocessing
+from .samples import Samples
+from .tensors import ARRAY_SUFFIXES, ArrayReader
+
+Data = str | os.PathLike[str] | Iterable[Any]
+"""A folder, an .npy or .npz file, an array, a dict of arrays, or any iterable of arrays or dicts."""
+
+
+def load_samples(
+    data: Data,
+    ports: Sequence[Port],
+    preprocess: str | Preprocessing | None = None,
+    *,
+    labels: str | None = None,
+    classes: str | os.PathLike[str] | None = None,
+) -> Samples:
+    """`labels` and `classes` are the options of those names. Arrays are taken as already preprocessed."""
+    if labels not in (None, "folders"):
+        raise unknown_name("--labels", str(labels), ["folders"])
+    how = parse_preprocessing(preprocess, ports) if isinstance(preprocess, str) else preprocess
+    if isinstance(data, Samples):
+        return data
+    if isinstance(data, str | os.PathLike):
+        return _from_path(Path(data), ports, how, labels is not None, None if classes is None else Path(classes))
+    if labels:
+        raise InputError("--labels folders needs a folder as its data", "Give arrays their labels under 'labels'.")
+    reader = ArrayReader(ports, how)
+    reader.add_all(data)
+    return reader.samples()
+
+
+def _from_path(
+    path: Path, ports: Sequence[Port], how: Preprocessing | None, by_folder: bool, classes: Path | None
+) -> Samples:
+    if not path.exists():
+        raise InputError(f"there is no data at {path}", "Give a folder of photos, or an .npy or .npz file.")
+    folder, files = (path, files_in(path)) if path.is_dir() else (None, [path])
+    photos = [file for file in files if is_photo(file)]
+    arrays = [file for file in files if file.suffix.lower() in ARRAY_SUFFIXES]
+    if photos and arrays:
+        raise InputError(
+            f"{path} holds both photos and arrays, such as {photos[0].name} and {arrays[0].name}",
+            "Name the array file itself, or keep the photos in a folder of their own.",
+        )
+    if not photos and not arrays:
+        raise InputError(f"found no photos, .npy or .npz in {path}", "Unpack archives, and save videos as frames.")
+    if folder is None and by_folder:
+        raise InputError(f"--labels folders needs a folder, and {path} is a file")
+    labels = None if folder is None else labels_of_files(folder, photos or arrays, by_folder, classes)
+    if photos:
+        return replace(_from_photos(path, photos, ports, how), labels=labels)
+    reader = ArrayReader(ports, how)
+    for index, file in enumerate(arrays):
+        reader.add_file(file, None if labels is None else int(labels[index]))
+    return reader.samples()
+
+
+def _from_photos(path: Path, photos: Sequence[Path], ports: Sequence[Port], how: Preprocessing | None) -> Samples:
+    if how is None:
+        raise InputError(f"{path} holds photos, and nothing says how the model wants them preprocessed", WAY_OUT)
+    pixels.require_representable(how, ports[0])
+    album = Album(how, ports[0])
+    return Samples(tuple(PhotoRecord(album, photo) for photo in photos), preprocessing=how)

@@ -1,0 +1,118 @@
+"""Folders of photos, decoded when they are first needed."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from ..arrays import Feed
+from ..errors import InputError
+from ..ports import Port
+from . import pixels
+from .preprocessing import Preprocessing
+
+CACHE_BYTES = 512 * 2**20
+
+# HEIC is listed so that a phone's photos are refused by name where Pillow cannot read them, and not passed over.
+_SUFFIXES = frozenset(
+    [".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".avif", ".heic"]
+)
+_LITTER_FOLDERS = frozenset(["__MACOSX", "@eaDir", "$RECYCLE.BIN"])
+
+
+def is_photo(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Every file at any depth, but for hidden ones and what operating systems leave behind."""
+    found: list[Path] = []
+    for parent, folders, names in os.walk(folder, onerror=_refuse_folder, followlinks=True):
+        here = Path(parent)
+        above = {path.resolve() for path in (here, *here.parents)}
+        folders[:] = [name for name in folders if _is_wanted(name) and (here / name).resolve() not in above]
+        found += [here / name for name in names if _is_wanted(name)]
+    return sorted(found)
+
+
+def _is_wanted(name: str) -> bool:
+    return not name.startswith(".") and name not in _LITTER_FOLDERS
+
+
+def _refuse_folder(error: OSError) -> None:
+    raise InputError(f"cannot read {error.filename}: {error.strerror}")
+
+
+@dataclass(eq=False)
+class Album:
+    """What a folder's photos share: their preprocessing, and a cache of them at the size it gives.
+
+    A full cache keeps what it has. Passes read the samples in cycles, so evicting the oldest would never hit.
+    """
+
+    how: Preprocessing
+    port: Port
+    room_bytes: int = CACHE_BYTES
+    _cache: dict[Path, tuple[tuple[int, int], bytes]] = field(default_factory=dict)
+
+    def shrunk(self, path: Path) -> Image.Image:
+        mode = "L" if self.how.colour == "grey" else "RGB"
+        if path in self._cache:
+            return Image.frombytes(mode, *self._cache[path])
+        photo = pixels.shrink(_decode(path, mode), self.how)
+        packed = photo.tobytes()
+        if len(packed) <= self.room_bytes:
+            self._cache[path] = photo.size, packed
+            self.room_bytes -= len(packed)
+        return photo
+
+
+@dataclass(frozen=True, eq=False)
+class PhotoRecord:
+    album: Album
+    path: Path
+    variation: Sequence[int] | None = None
+
+    def feed(self) -> Feed:
+        return {self.album.port.name: pixels.to_input(self._photo(), self.album.how, self.album.port)}
+
+    def digest(self) -> bytes:
+        """Of the pixels, so that a copy with other metadata is still a duplicate."""
+        return hashlib.sha256(self._photo().tobytes()).digest()
+
+    def varied(self, seed: Sequence[int]) -> "PhotoRecord":
+        return replace(self, variation=seed)
+
+    def _photo(self) -> Image.Image:
+        photo = self.album.shrunk(self.path)
+        if self.variation is None:
+            return photo
+        return pixels.vary(photo, self.album.how, np.random.default_rng(self.variation))
+
+
+def _decode(path: Path, mode: str) -> Image.Image:
+    try:
+        with Image.open(path) as photo:
+            photo.load()
+            ImageOps.exif_transpose(photo, in_place=True)
+            return _eight_bit(photo, path).convert(mode)
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise InputError(
+            f"cannot read the photo {path}: {error}", "Remove it, or save it again as JPEG or PNG."
+        ) from None
+
+
+def _eight_bit(photo: Image.Image, path: Path) -> Image.Image:
+    if photo.mode == "P":
+        return photo.convert("RGBA")
+    if photo.mode[0] not in "IF":
+        return photo
+    # Pillow's own conversion clips 16-bit values at 255, which turns nearly every pixel white.
+    values = np.asarray(photo)
+    if photo.mode == "F" or values.min() < 0 or values.max() > 0xFFFF:
+        raise InputError(f"{path} holds 32-bit values of unknown range", "Give such pictures as arrays in an .npz.")
+    return Image.fromarray((values >> 8).astype(np.uint8))

@@ -1,0 +1,118 @@
+"""The default metric: a floor on the signal-to-noise ratio of every channel of every output."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from functools import cached_property, reduce
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..arrays import Array
+from ..ports import Port
+from .accuracy import ALL_LOST, Accuracy, mean_and_error
+from .channels import Channels, channel_axes, squared_error
+from .scorer import Pairs, Scorer
+from .survey import Survey
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+# A point is an error of 1% of a channel's variance, which is 20 dB.
+_POINTS = 100.0
+# A longer axis, beside others, holds anchors or words. Each alone is seen too seldom to judge, so neighbours are pooled.
+_MOST_CHANNELS = 1024
+_POOLS = 128
+_DISCRETE = ("bool", "int32", "int64", "uint32", "uint64")
+
+
+class ErrorFloor(Scorer):
+    name = "error"
+
+    def __init__(self, survey: Survey) -> None:
+        self._survey = survey
+        self.seeded = survey.samples.seeded
+
+    def residual(self, source: Mapping[str, Tensor], other: Mapping[str, Tensor]) -> Tensor:
+        import torch
+
+        parts = [
+            (other[name].float() - source[name].float()) * torch.from_numpy(weights)
+            for name, weights in self._weights.items()
+        ]
+        return torch.cat([part.reshape(len(part), -1) for part in parts], dim=1)
+
+    @cached_property
+    def _weights(self) -> dict[str, Array]:
+        """Such that damage is the mean, over outputs and their elements, of squared error over channel variance."""
+        ports = self._survey.dense_ports or [port for port in self._survey.ports if -1 not in port.shape]
+        if not ports:
+            raise self._survey.unsuitable(self.name, "an output of fixed shape to compress by")
+        weights = {}
+        for port in ports:
+            tally = _Tally(port, self.seeded)
+            for outputs in self._survey.outputs:
+                finite = np.nan_to_num(outputs[port.name], posinf=0, neginf=0)
+                tally.add_values(finite, finite)
+            shares = len(ports) * math.prod(port.shape)
+            weights[port.name] = np.asarray(np.sqrt(2 / (shares * tally.smallest_variances())), np.float32)
+        return weights
+
+    def _score(self, outputs: Pairs, labels: Array | None) -> Accuracy:
+        tallies = {port.name: _Tally(port, self.seeded) for port in self._survey.ports}
+        samples = 0
+        for source, other in outputs:
+            samples += 1
+            for name, tally in tallies.items():
+                tally.add(source[name], other[name])
+        findings = [finding for tally in tallies.values() for finding in tally.findings()]
+        drop, error, where = max(findings, key=lambda finding: finding[0] + finding[1])
+        drop = min(drop, ALL_LOST)
+        return self._accuracy(drop, min(error, ALL_LOST - drop), samples, where if drop else None)
+
+
+class _Tally:
+    """The errors of one output."""
+
+    def __init__(self, port: Port, seeded: bool) -> None:
+        self._port = port
+        self._axes = [Channels(axis, seeded) for axis in channel_axes(port.shape)]
+        self._has_values = False
+        self._mismatches: list[float] = []
+
+    def add(self, source: Array, other: Array) -> None:
+        if source.shape != other.shape:
+            self._mismatches.append(1.0)
+        elif source.size and self._port.dtype in _DISCRETE:
+            self._mismatches.append(float(np.mean(source != other)))
+        else:
+            self._mismatches.append(0.0)
+            self.add_values(source, other)
+
+    def add_values(self, source: Array, other: Array) -> None:
+        if source.size:
+            self._has_values = True
+            source = source.astype(np.float64)
+            errors = squared_error(source, other)
+            for channels in self._axes:
+                channels.add(source, errors)
+
+    def smallest_variances(self) -> Array:
+        """For each element, the least among the channels that it lies in."""
+        axes = range(len(self._port.shape))
+        each = [one.variances().reshape([-1 if axis == one.axis else 1 for axis in axes]) for one in self._axes]
+        return reduce(np.minimum, each)
+
+    def findings(self) -> Iterator[tuple[float, float, str]]:
+        """The drop, its standard error and its place, for the worst channel along each axis."""
+        name = repr(self._port.name)
+        mismatch, error = mean_and_error(self._mismatches)
+        yield 100 * mismatch, 100 * error, name
+        for channels in self._axes if self._has_values else ():
+            length = 1 if channels.axis is None else self._port.shape[channels.axis]
+            pool = math.ceil(length / _POOLS) if length > _MOST_CHANNELS and len(self._axes) > 1 else 1
+            errors = channels.errors(pool)
+            worst = int(np.argmax(errors.share + errors.error))
+            place = name if channels.axis is None else f"{name}, index {worst * pool} of axis {channels.axis}"
+            yield _POINTS * float(errors.share[worst]), _POINTS * float(errors.error[worst]), place

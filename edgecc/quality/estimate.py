@@ -1,0 +1,84 @@
+"""The top-1 drop, estimated without labels.
+
+Counting changed answers is too noisy to gate on: a few in 200 change, and most of those are coin tosses. Instead:
+
+1. The source's logits are rescaled to a fixed mean margin, so that its over- or under-confidence cancels. Their
+   softmax then stands for the chance that each class is the true one.
+2. Each sample stands for many like it: the leading logit slides up and down, by the same amount in both models.
+3. Wherever the two then answer differently, the loss is the difference in the chance of being right.
+
+`python -m benchmarks.estimate` sets the result against true drops.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from ..arrays import Array
+from .accuracy import mean_and_error
+
+MEAN_MARGIN_NATS = 6.0
+SLIDE_NATS = 2.0
+# How far the estimate strays from the truth between one model and the next, as a share of itself.
+_CALIBRATION_ERROR = 0.35
+_RIVALS = 16
+_SLIDES = np.array([NormalDist().inv_cdf((step + 0.5) / 512) for step in range(512)])
+
+
+@dataclass(frozen=True)
+class Contest:
+    """All that the estimate needs of one sample. Logits are the source's, less that of its own answer."""
+
+    rivals: Array
+    """The logits of the nearest other classes, highest first."""
+    challenger: float
+    """The logit of the class that the artifact likes best among the others."""
+    other_margin: float
+    """By how much the artifact prefers the source's answer to the challenger."""
+
+    @classmethod
+    def between(cls, source: Array, other: Array) -> "Contest":
+        answer = int(source.argmax())
+        rivals = np.delete(source, answer) - source[answer]
+        other_rivals = np.delete(other, answer)
+        # Of the classes that rounding has tied, the source's favourite is the one with a claim.
+        challenger = rivals[other_rivals == other_rivals.max()].max()
+        return cls(np.sort(rivals)[::-1][:_RIVALS].copy(), float(challenger), float(other[answer] - other_rivals.max()))
+
+
+def expected_losses(contests: Sequence[Contest]) -> Array:
+    """For each sample, the points of top-1 that samples like it are expected to lose."""
+    margins = np.array([-contest.rivals[0] for contest in contests])
+    other_margins = np.array([contest.other_margin for contest in contests])
+    if not margins.any():
+        return np.zeros(len(contests))
+    sharpness = MEAN_MARGIN_NATS / margins.mean()
+    # Logits that all shrink alike change no answer, so the artifact's are brought back to the source's scale.
+    shrinkage = np.clip(margins @ other_margins / (margins @ margins), 0.1, 10)
+    slides = SLIDE_NATS * _SLIDES
+    losses = []
+    for contest in contests:
+        leader, rivals = np.exp(slides), np.exp(sharpness * contest.rivals)
+        stays = slides + sharpness * contest.other_margin / shrinkage > 0
+        chosen = np.where(stays, leader, np.exp(sharpness * contest.challenger))
+        losses.append(np.mean((np.maximum(leader, rivals[0]) - chosen) / (leader + rivals.sum())))
+    return 100 * np.array(losses)
+
+
+def combine(estimate: tuple[float, float], changes: Array, changed_share: float) -> tuple[float, float]:
+    """Weigh an estimate and its error against what a few labels show, each by its precision.
+
+    `changes` is 100 for each labelled sample that the artifact lost, -100 for each it gained, and otherwise 0.
+    """
+    drop, error = estimate
+    counted, counted_error = mean_and_error(changes)
+    # A count in which no answer happened to change is not exact.
+    counted_variance = max(counted_error**2, 100 * max(drop, 50 * changed_share) / len(changes))
+    # An estimate that the labels contradict is trusted less.
+    variance = max(error**2 + (_CALIBRATION_ERROR * drop) ** 2, (counted - drop) ** 2 - 4 * counted_variance)
+    if variance == 0:
+        return drop, error
+    weight = variance / (variance + counted_variance)
+    return drop + weight * (counted - drop), float(np.sqrt(weight * counted_variance))

@@ -1,0 +1,62 @@
+"""What every metric does with a stream of outputs."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from ..arrays import Array, Feed
+from .accuracy import ALL_LOST, Accuracy
+
+Pairs = Iterable[tuple[Feed, Feed]]
+
+
+class _NotFiniteError(Exception):
+    def __init__(self, output: str, samples: int) -> None:
+        self.output = output
+        self.samples = samples
+
+
+class Scorer(ABC):
+    """A metric that gives no credit to an artifact with NaN or infinity, in any output, where the source has none."""
+
+    name: str
+    seeded = False
+
+    def compare(self, outputs: Pairs, labels: Array | None = None) -> Accuracy:
+        try:
+            return self._score(_finite(outputs), labels)
+        except _NotFiniteError as fault:
+            worst = f"{fault.output!r} holds NaN or infinity"
+            return self._accuracy(ALL_LOST, 0.0, fault.samples).model_copy(update={"worst": worst})
+
+    @abstractmethod
+    def _score(self, outputs: Pairs, labels: Array | None) -> Accuracy: ...
+
+    def _accuracy(self, drop: float, error: float, samples: int, worst: str | None = None) -> Accuracy:
+        """A result that rests on the source's answers, not on labels."""
+        return Accuracy(
+            metric=self.name,
+            drop=drop,
+            high=drop + error,
+            samples=samples,
+            basis="unchecked" if self.seeded else "estimated",
+            worst=worst,
+        )
+
+
+def _finite(outputs: Pairs) -> Iterator[tuple[Feed, Feed]]:
+    """The same stream. Where the source itself is not finite and the artifact agrees, both get a finite stand-in."""
+    for count, (source, other) in enumerate(outputs, 1):
+        for name, expected in source.items():
+            got = other[name]
+            if np.isfinite(got).all() and np.isfinite(expected).all():
+                continue
+            odd = ~np.isfinite(expected)
+            if got.shape != odd.shape or not np.array_equal(
+                got[odd | ~np.isfinite(got)], expected[odd], equal_nan=True
+            ):
+                raise _NotFiniteError(name, count)
+            lowest = 0 if odd.all() else expected[~odd].min()
+            source, other = source | {name: np.where(odd, lowest, expected)}, other | {name: np.where(odd, lowest, got)}
+        yield source, other

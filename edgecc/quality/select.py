@@ -1,0 +1,58 @@
+"""Choosing the metric: the one that the user named, or the default for the model and its samples."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ..errors import InputError
+from ..plugins import unknown_name
+from .error import ErrorFloor
+from .survey import Survey
+from .top1 import Top1, score_vectors
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from ..data.samples import Samples
+    from .metric import Metric
+
+_RESHAPING = ("Identity", "Reshape", "Transpose", "Cast", "QuantizeLinear", "DequantizeLinear")
+
+
+def choose_metric(name: str | None, model: ir.Model, samples: Samples, *, counted: bool = False) -> Metric:
+    """The metric for a normalised source and its fit samples. One that does not suit the outputs is refused.
+
+    `counted` asks for what the labels alone show, however few they are.
+    """
+    survey = Survey(model, samples)
+    name = name or ("top1" if _is_classifier(survey) else "error")
+    if name == "error":
+        return ErrorFloor(survey)
+    if samples.seeded:
+        raise InputError(f"--metric {name} needs real samples", "Add --data, or leave --metric out.")
+    if name == "top1":
+        return Top1.suiting(survey, counted)
+    raise unknown_name("metric", name, ["top1", "error"])
+
+
+def _is_classifier(survey: Survey) -> bool:
+    samples, vectors = survey.samples, score_vectors(survey)
+    if samples.seeded or len(vectors) != 1:
+        return False
+    if samples.labels is not None:
+        return True
+    # Top-1 says nothing of any other output, so a guess must not leave one unguarded.
+    if len(survey.dense_ports) > 1:
+        return False
+    output = next(value for value in survey.model.graph.outputs if value.name == vectors[0].name)
+    return _ends_in_softmax(output) or (
+        samples.preprocessing is not None and samples.preprocessing.preset == "imagenet"
+    )
+
+
+def _ends_in_softmax(value: ir.Value | None) -> bool:
+    while value is not None and (node := value.producer()) is not None:
+        if node.op_type not in _RESHAPING:
+            return node.op_type in ("Softmax", "LogSoftmax")
+        value = node.inputs[0]
+    return False

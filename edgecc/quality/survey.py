@@ -1,0 +1,60 @@
+"""What the source answers on a few samples, for metrics to check their fit and fix their scales."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..errors import InputError
+from ..ports import Port, ports_of
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from ..arrays import Feed
+    from ..data.samples import Samples
+
+_MOST_SAMPLES = 32
+_MOST_BYTES = 128 * 2**20
+
+
+class Survey:
+    def __init__(self, model: ir.Model, samples: Samples) -> None:
+        self.model = model
+        self.samples = samples
+        self.ports = ports_of(model.graph.outputs)
+
+    @property
+    def dense_ports(self) -> list[Port]:
+        """The outputs that have a gradient: floats of a fixed shape."""
+        return [port for port in self.ports if port.dtype.startswith("float") and min(port.shape, default=1) > 0]
+
+    @cached_property
+    def outputs(self) -> list[Feed]:
+        from ..graph.reference import Reference
+
+        reference = Reference(self.model, optimise=False)
+        outputs, held_bytes = [], 0
+        for feed in self.samples.take(_MOST_SAMPLES):
+            outputs.append(reference.run(feed))
+            held_bytes += sum(array.nbytes for array in outputs[-1].values())
+            if held_bytes > _MOST_BYTES:
+                break
+        return outputs
+
+    def is_within_zero_and_one(self, name: str) -> bool:
+        return all(((feed[name] >= 0) & (feed[name] <= 1.001)).all() for feed in self.outputs)
+
+    def sums_to_one(self, name: str, axis: int) -> bool:
+        """Whether an output is probabilities along an axis. The slack is for those rounded to eight bits."""
+        sums = (feed[name].sum(axis, np.float64) for feed in self.outputs)
+        return self.is_within_zero_and_one(name) and all(np.abs(each - 1).max() < 0.25 for each in sums)
+
+    def unsuitable(self, metric: str, needs: str) -> InputError:
+        have = ", ".join(f"{port.name!r} {port.dtype}{list(port.shape)}" for port in self.ports)
+        return InputError(
+            f"--metric {metric} needs {needs}, and the model's outputs are {have}",
+            "Choose another --metric (error suits any model), or other outputs with --outputs.",
+        )
