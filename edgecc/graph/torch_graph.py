@@ -26,7 +26,7 @@ Hook = Callable[[ir.Node, Inputs, Sequence[Tensor]], Sequence[Tensor]]
 
 _BATCH_BYTES = 512 * 2**20
 # Larger tensors fall out of the cache between layers, and the allocator maps fresh pages for each.
-_TENSOR_BYTES = 24 * 2**20
+_TENSOR_BYTES = 16 * 2**20
 _LARGEST_BATCH = 256
 
 

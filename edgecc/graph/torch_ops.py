@@ -23,10 +23,6 @@ _INTEGER_RANGES = {
 }
 
 
-def gemm(x: Tensor, weight: Tensor, bias: Tensor, **_: object) -> Tensor:
-    return functional.linear(x, weight, bias)
-
-
 def div(a: Tensor, b: Tensor) -> Tensor:
     return torch.div(a, b, rounding_mode=None if a.is_floating_point() else "trunc")
 
@@ -275,7 +271,7 @@ BATCHED: dict[str, Operator] = {
     "Conv": torch_windows.conv,
     "ConvTranspose": torch_windows.conv_transpose,
     "DepthToSpace": torch_windows.depth_to_space,
-    "Gemm": gemm,
+    "Gemm": torch_windows.gemm,
     "MaxPool": torch_windows.max_pool,
     "Resize": torch_windows.resize,
     "SpaceToDepth": torch_windows.space_to_depth,

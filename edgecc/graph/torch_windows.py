@@ -1,4 +1,4 @@
-"""The operators on images, in torch. Images stay channels-last in memory, so that oneDNN need not reorder them."""
+"""Layers and the operators on images, in torch. Images stay channels-last in memory, so that oneDNN need not reorder."""
 
 from collections.abc import Sequence
 
@@ -7,10 +7,31 @@ from torch import Tensor
 from torch.nn import functional
 
 _NO_PADS = (0, 0, 0, 0)
+_MKL_AND_ONEDNN = all(backend.is_available() for backend in (torch.backends.mkl, torch.backends.mkldnn))
+_LEAST_FOR_ONEDNN = 2**15
+_LEAST_ROWS_FOR_ONEDNN = 128
 
 
 def channels_last(images: Tensor) -> Tensor:
-    return images.contiguous(memory_format=torch.channels_last)
+    images = images.contiguous(memory_format=torch.channels_last)
+    if len(images) > 1:
+        return images
+    # Any stride is valid for an axis of one, but torch reads the layout from that of the batch too.
+    _, channels, height, width = images.shape
+    return images.permute(0, 2, 3, 1).view(-1).view(len(images), height, width, channels).permute(0, 3, 1, 2)
+
+
+def _suits_onednn(x: Tensor) -> bool:
+    """torch gives plain matrix products to MKL, which on AMD's processors runs at half of oneDNN's speed."""
+    return _MKL_AND_ONEDNN and x.dtype == torch.float32 and x.numel() >= _LEAST_FOR_ONEDNN
+
+
+def gemm(x: Tensor, weight: Tensor, bias: Tensor | None = None, **_: object) -> Tensor:
+    """x [rows, in] @ weight [out, in]^T + bias."""
+    if len(x) < _LEAST_ROWS_FOR_ONEDNN or not _suits_onednn(x):
+        return functional.linear(x, weight, bias)
+    column = conv(x[None, :, None].permute(0, 3, 1, 2), weight[:, :, None, None], bias)
+    return column.permute(0, 2, 3, 1).flatten(0, 2)
 
 
 def _padded(x: Tensor, pads: Sequence[int], value: float = 0.0) -> Tensor:
@@ -29,6 +50,8 @@ def conv(
     group: int = 1,
     **_: object,
 ) -> Tensor:
+    if weight.shape[2:] == (1, 1) and _suits_onednn(x):
+        dilations = (2, 2)  # It changes nothing for one tap, but torch no longer takes this for a matrix product.
     if pads[:2] == pads[2:]:
         return functional.conv2d(channels_last(x), weight, bias, strides, pads[:2], dilations, group)
     return functional.conv2d(_padded(x, pads), weight, bias, strides, 0, dilations, group)

@@ -20,32 +20,38 @@ class Block:
     branch: frozenset[str]
     """The nodes that only this input needs."""
     channel_axis: int
+    macs: int
 
 
 def blocks_of(model: ir.Model) -> Iterator[Block]:
-    nodes = list(model.graph)
-    for position, join in enumerate(nodes):
+    for join in model.graph:
         shape = join.outputs[0].shape
         if join.op_type != "Add" or shape is None or not shape.is_static():
             continue
         if any(value is None or value.shape != shape or constant_of(value) is not None for value in join.inputs):
             continue
-        branches = [_needed_only_by(join, operand, nodes[:position]) for operand in (0, 1)]
+        branches = [_needed_only_by(join, operand) for operand in (0, 1)]
         layers = [[layer for node in branch if (layer := layer_of(node))] for branch in branches]
         # Where the shortcut has a layer of its own, the branch is the heavier side.
-        operand = max((0, 1), key=lambda side: sum(layer.shape.macs for layer in layers[side]))
+        macs = [sum(layer.shape.macs for layer in side) for side in layers]
+        operand = macs.index(max(macs))
         if layers[operand]:
             axis = len(shape) - 1 if layers[operand][0].shape.dense else min(1, len(shape) - 1)
-            yield Block(name_of(join), operand, frozenset(map(name_of, branches[operand])), axis)
+            yield Block(name_of(join), operand, frozenset(map(name_of, branches[operand])), axis, macs[operand])
 
 
-def _needed_only_by(join: ir.Node, operand: int, earlier: list[ir.Node]) -> list[ir.Node]:
-    """Last first."""
+def _needed_only_by(join: ir.Node, operand: int) -> list[ir.Node]:
+    """Nearest first."""
     dead: dict[ir.Node, None] = {}
-    for node in reversed(earlier):
-        readers = (use for value in node.outputs for use in value.uses())
-        if all(use.node in dead or use == (join, operand) for use in readers) and not _gives_output(node):
+    waiting = [join.inputs[operand]]
+    while waiting:
+        value = waiting.pop()
+        node = None if value is None else value.producer()
+        if node is None or node in dead or _gives_output(node):
+            continue
+        if all(use.node in dead or use == (join, operand) for output in node.outputs for use in output.uses()):
             dead[node] = None
+            waiting.extend(node.inputs)
     return list(dead)
 
 

@@ -18,6 +18,8 @@ from .blocks import Block, blocks_of, drop
 from .merge import MergeLinearLayers, pairs_of
 
 _LEFT_BY_RECOVERY = 1.0
+# Each costs two trials, and an unrolled recurrence has a sum at every step.
+_MOST_BLOCKS = 64
 # Adding the mean costs a pass over the tensor, so it must take away this much of the damage.
 _WORTHWHILE_GAIN = 0.2
 
@@ -44,6 +46,8 @@ class DropBlocks:
         yield from self._propose_merges()
         frozen = self._study.frozen
         blocks = [block for block in blocks_of(self._study.model) if frozen.isdisjoint([block.join, *block.branch])]
+        heaviest = set(sorted(blocks, key=lambda block: -block.macs)[:_MOST_BLOCKS])
+        blocks = [block for block in blocks if block in heaviest]
         means = self._means(blocks) if blocks else {}
         for block in track(blocks, "Trying blocks"):
             bare, centred = (self._measure(block, mean) for mean in (None, means[block.join]))

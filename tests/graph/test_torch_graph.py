@@ -6,6 +6,7 @@ import torch
 
 from edgecc.graph.reference import Reference
 from edgecc.graph.torch_graph import TorchGraph
+from edgecc.graph.torch_windows import gemm
 
 HEADER = '<ir_version: 10, opset_import: ["": 21]>'
 random = np.random.default_rng(0)
@@ -177,3 +178,10 @@ def test_images_stay_channels_last_between_convolutions():
 def test_large_inputs_get_small_batches():
     small, large = (TorchGraph(written("y = Relu(x)", f"float[1,32,{size}] x")) for size in ("8,8", "512,1024"))
     assert large.batch_size(backward=True) == 1 < small.batch_size(backward=True)
+
+
+def test_large_matrix_products_and_their_gradients_match_torchs_own():
+    x, weight, bias = (torch.tensor(floats(*shape), requires_grad=True) for shape in ((256, 160), (24, 160), (24,)))
+    ours, theirs = gemm(x, weight, bias), torch.nn.functional.linear(x, weight, bias)
+    results = [(each, *torch.autograd.grad(each.sin().sum(), (x, weight, bias))) for each in (ours, theirs)]
+    torch.testing.assert_close(*results, atol=2e-3, rtol=1e-4)
