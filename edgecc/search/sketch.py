@@ -64,6 +64,8 @@ class Sketch:
         """`graph` is the float source's, and `layers` its layers by node name."""
         self._graph, self._layers, self._cost, self._backend = graph, layers, cost, backend
         self._effects = Effects(choices)
+        steps = {kernel.origin: step for step, kernel in enumerate(graph.kernels) if self._is_layer(kernel)}
+        self._before_their_layer = {each for step, each in enumerate(graph.kernels) if step < steps.get(each.origin, 0)}
         self._factor_price = cache(self._price_factor)
         self._kernel_price = cache(self._price_kernel)
         self._conversion_price = cache(lambda *arguments: self._price_blank(blank_conversion(*arguments)))
@@ -128,9 +130,12 @@ class Sketch:
 
     def _kept_share(self, kernel: Kernel, effect: Effect) -> float:
         """How much of a kernel's output is left."""
-        if kernel.origin in self._layers:
-            return 1 - effect.lost_outputs / self._layers[kernel.origin].out_channels
-        return 1 - effect.lost_share
+        shape = self._layers.get(kernel.origin)
+        if shape is None:
+            return 1 - effect.lost_share
+        if kernel in self._before_their_layer:
+            return 1 - effect.lost_inputs / shape.in_channels
+        return 1 - effect.lost_outputs / shape.out_channels
 
     def _factors(self, layer: str, effect: Effect) -> tuple[LayerShape, ...] | None:
         shape = effect.narrowed(self._layers[layer])
@@ -140,7 +145,8 @@ class Sketch:
         if effect.dropped:
             return _FREE
         if not self._is_layer(kernel):
-            return self._price_blank(blank_at(kernel, effect.precision)) * self._kept_share(kernel, effect)
+            price = self._price_blank(blank_at(kernel, effect.precision)) * self._kept_share(kernel, effect)
+            return self._price_table(kernel, effect, price) if kernel.op is Op.GATHER else price
         factors = self._factors(kernel.origin, effect)
         if factors is None:
             return _IMPOSSIBLE
@@ -152,6 +158,18 @@ class Sketch:
             if extras.moved:
                 price = price + self._copy_price(extras.moved, effect.precision)
         return price
+
+    def _price_table(self, lookup: Kernel, effect: Effect, whole: Array) -> Array:
+        """A factorised embedding looks up a narrower table, which is its first factor, and widens the rows."""
+        if effect.form is None:
+            return whole
+        table, indices = lookup.inputs
+        rows, width = table.shape
+        factors = effect.form.factors(LayerShape(rows, width, batch=indices.size, dense=True))
+        if factors is None:
+            return _IMPOSSIBLE
+        widening = (self._factor_price(shape, effect.precision, None) for shape in factors[1:])
+        return sum(widening, whole * factors[0].out_channels / width)
 
     def _price_factor(self, shape: LayerShape, precision: Precision, algorithm: str | None) -> Array:
         if algorithm is not None and algorithm not in self._backend.algorithms(blank_layer(shape, precision)):

@@ -90,7 +90,7 @@ def test_two_pruned_widths_are_priced_together_in_the_layer_between_them():
     choices = [width("a", "b", 32, 0.1), width("b", "c", 16, 0.2)]
     price = sketch_of(chain(), choices).price(Plan(tuple(choices)))
     narrow = sketch_of(chain((32, 32, 16, 32)), []).price(Plan())
-    assert price == pytest.approx(narrow._replace(damage=0.3), rel=0.01)
+    assert list(price) == pytest.approx(list(narrow._replace(damage=0.3)), rel=0.01)
 
 
 def test_neighbours_in_int8_pay_for_no_conversion_between_them():
