@@ -1,8 +1,8 @@
 """Artifacts in other runtimes: tflite-runtime 2.14, as inside older apps, and LiteRT's Arm kernels under QEMU.
 
-    python -m benchmarks.runtimes DIR... [--data PATH] [--count]
+    python -m benchmarks.runtimes DIR... [--data PATH] [--samples N] [--count]
 
-Each output folder's .tflite is run on one sample in both, and compared with this machine's LiteRT. The error is the
+Each output folder's .tflite is run in both, and compared with this machine's LiteRT. The error is the
 largest difference, over the range of the output. `--count` adds the Arm instructions of one warm inference. Those are
 emulated counts for a Cortex-A76, not times.
 
@@ -15,8 +15,9 @@ import subprocess
 import sys
 import tempfile
 import zipfile
-from collections.abc import Callable
-from functools import cache, partial
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
@@ -36,7 +37,7 @@ ARM_LIBRARIES = Path("/usr/aarch64-linux-gnu/lib")
 def call(*command: object) -> str:
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
     if done.returncode:
-        raise RuntimeError(f"{Path(str(command[0])).name} exited {done.returncode}: {done.stderr.strip()[-600:]}")
+        raise SystemExit(f"{Path(str(command[0])).name} exited {done.returncode}: {done.stderr.strip()[-600:]}")
     return done.stdout
 
 
@@ -86,73 +87,68 @@ def in_tflite_runtime(model: Path, folder: Path) -> None:
     call(python, SOURCES / "run_tflite_runtime.py", model, folder)
 
 
-def in_arm_litert(model: Path, folder: Path, count: bool) -> int | None:
-    """With `count`, the instructions of the second of two runs."""
-    root = arm_root()
-    plugin = ("-plugin", root / "count.so") if count else ()
+def in_arm_litert(model: Path, folder: Path, runs: int = 1, emulator_options: Sequence[object] = ()) -> str:
     # With `-cpu max`, QEMU 7.2 gives wrong INT8 results.
-    printed = call(
-        "qemu-aarch64", "-cpu", "cortex-a76", "-L", root, *plugin, root / "run_litert", model, folder, 1 + count
-    )
-    if not count:
-        return None
+    emulator = ("qemu-aarch64", "-cpu", "cortex-a76", "-L", arm_root(), *emulator_options)
+    return call(*emulator, arm_root() / "run_litert", model, folder, runs)
+
+
+@contextmanager
+def folder_holding(inputs: Feed) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, array in inputs.items():
+            array.tofile(Path(folder, f"in-{name.encode().hex()}"))
+        yield Path(folder)
+
+
+def arm_instructions(model: Path, inputs: Feed) -> int:
+    """Of the second of two runs."""
+    with folder_holding(inputs) as folder:
+        printed = in_arm_litert(model, folder, 2, ("-plugin", arm_root() / "count.so"))
     before, after = map(int, printed.split()[-2:])
     return after - before
 
 
-def outputs_of(run: Callable[[Path], int | None], inputs: Feed, like: Feed) -> tuple[Feed, int | None]:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        for port, array in inputs.items():
-            array.tofile(folder / f"in-{port.encode().hex()}")
-        instructions = run(folder)
-        outputs = {
-            port: np.fromfile(folder / f"out-{port.encode().hex()}", array.dtype).reshape(array.shape)
-            for port, array in like.items()
-        }
-    return outputs, instructions
+def agreement(runtime: Callable[[Path, Path], object], model: Path, feeds: Sequence[Feed]) -> str:
+    """The worst error beside this machine's LiteRT, and how often every output has the same greatest element."""
+    errors, same, host = [], 0, load_backend("tflite").load(model)
+    for inputs in feeds:
+        with folder_holding(inputs) as folder:
+            runtime(model, folder)
+            pairs = [
+                (array.ravel().astype(np.float64), np.fromfile(folder / f"out-{name.encode().hex()}", array.dtype))
+                for name, array in host.run(inputs).items()
+            ]
+        errors += [np.abs(expected - got).max() / (np.ptp(expected) or 1) for expected, got in pairs]
+        same += all(expected.argmax() == got.argmax() for expected, got in pairs)
+    return f"{np.max(errors):.1e} ({same} of {len(feeds)})"
 
 
-def error_between(expected: Feed, got: Feed) -> float:
-    pairs = [(array.astype(np.float64), got[name]) for name, array in expected.items()]
-    return float(np.max([np.abs(wanted - other).max() / (np.ptp(wanted) or 1) for wanted, other in pairs]))
-
-
-def compare(folder: Path, data: Path | None, count: bool) -> tuple[list[str], int | None]:
-    """The error in each runtime, or why it would not run, and the count of Arm instructions."""
-    artifact = Artifact(folder.resolve())
+def feeds_for(artifact: Artifact, data: Path | None, count: int) -> list[Feed]:
     ports = artifact.report.source.inputs
-    samples = seeded_samples(ports, 1) if data is None else load_samples(data, ports, artifact.preprocessing)
-    inputs = artifact.adapter.to_artifact(samples[0])
-    expected = load_backend("tflite").load(artifact.path).run(inputs)
-    cells, instructions = [], None
-    for run in (partial(in_tflite_runtime, artifact.path), partial(in_arm_litert, artifact.path, count=count)):
-        try:
-            outputs, instructions = outputs_of(run, inputs, expected)
-        except RuntimeError as error:
-            print(error, file=sys.stderr)
-            cells.append("FAILED")
-        else:
-            same_top = all(outputs[name].argmax() == array.argmax() for name, array in expected.items())
-            cells.append(f"{error_between(expected, outputs):.1e}, {'same' if same_top else 'other'} top answer")
-    return cells, instructions
+    samples = seeded_samples(ports, count) if data is None else load_samples(data, ports, artifact.preprocessing)
+    return [artifact.adapter.to_artifact(feed) for feed in samples.take(count)]
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folders", nargs="+", type=Path, metavar="DIR")
-    parser.add_argument("--data", type=Path, help="take the sample from here; by default it is seeded noise")
+    parser.add_argument("--data", type=Path, help="take the samples from here; by default they are seeded noise")
+    parser.add_argument("--samples", type=int, default=1)
     parser.add_argument("--count", action="store_true", help="count Arm instructions")
     arguments = parser.parse_args()
-    counts = ("Arm instructions", "Of the first") if arguments.count else ()
-    print_header("Artifact", "Error in tflite-runtime 2.14", "Error in aarch64 LiteRT", *counts)
-    first, failed = None, False
+    titles = ("Arm instructions", "Over the first's") if arguments.count else ()
+    print_header("Artifact", "tflite-runtime 2.14: error (same top answer)", "aarch64 LiteRT: the same", *titles)
+    counts = []
     for folder in arguments.folders:
-        cells, instructions = compare(folder, arguments.data, arguments.count)
-        first, failed = first or instructions, failed or "FAILED" in cells
-        print_row(folder.name, *cells, *((f"{instructions:,}", f"{instructions / first:.3f}") if instructions else ()))
-    return int(failed)
+        artifact = Artifact(folder.resolve())
+        feeds = feeds_for(artifact, arguments.data, arguments.samples)
+        cells = [agreement(runtime, artifact.path, feeds) for runtime in (in_tflite_runtime, in_arm_litert)]
+        if arguments.count:
+            counts.append(arm_instructions(artifact.path, feeds[0]))
+            cells += [f"{counts[-1]:,}", f"{counts[-1] / counts[0]:.3f}"]
+        print_row(folder.name, *cells)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -73,7 +73,7 @@ class Artifact:
                 f"the input holds {len(feeds)} samples, and {ports[0].name!r} has shape {list(ports[0].shape)}",
                 "Give one at a time, or compile with --resizable-batch.",
             )
-        return joined([self.run_feed(feed) for feed in feeds])
+        return self.run_feed(joined(list(feeds)))
 
     def run_feed(self, feed: Feed) -> Feed:
         return self.adapter.run(self._runner, feed)

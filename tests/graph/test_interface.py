@@ -83,7 +83,8 @@ def test_channels_last_leaves_no_transposes(precision):
 
 @pytest.mark.parametrize("turn", ["Transpose<perm=[0,3,1,2]>(x)", "Reshape(x, s)"])
 def test_an_input_that_is_already_channels_last_is_not_turned_again(turn):
-    text = f"g (float[1,6,8,1] x) => (y) {{ s = Identity(shape)  t = {turn}  c = Conv(t, w)  y = Transpose<perm=[0,2,3,1]>(c) }}"
+    text = f"""g (float[1,6,8,1] x) => (y) {{
+        s = Identity(shape)  t = {turn}  c = Conv(t, w)  y = Transpose<perm=[0,2,3,1]>(c) }}"""
     model = normalised(text, w=weights(4, 1, 3, 3), shape=[1, 1, 6, 8])
     adapter = compiled(model, channels_last=True).adapter
     assert (adapter.inputs, adapter.outputs) == (adapter.source_inputs, adapter.source_outputs)
