@@ -37,14 +37,13 @@ def _pin(kernel: Kernel, batched: set[Tensor], batch: int) -> str | None:
         return "its weights come from the batch"
     if kernel.op is Op.CONCAT and not all(flags):
         return "it joins the batch to a tensor of fixed size"
+    if kernel.op is Op.MATMUL and output.rank == 2:
+        return "it multiplies samples by each other" if flags[1] else None
     if kernel.op in BROADCASTING or kernel.op is Op.MATMUL:
         for tensor, is_batched in zip(kernel.inputs, flags, strict=True):
             leading = tensor.shape[0] if tensor.rank == output.rank else None
-            if leading != output.shape[0] if is_batched else leading not in (None, 1):
-                if not (kernel.op is Op.MATMUL and output.rank == 2 and tensor is kernel.inputs[1] and not is_batched):
-                    return "it pairs the first axis with a tensor of fixed size"
-        if kernel.op is Op.MATMUL and output.rank == 2 and flags[1]:
-            return "it multiplies samples by each other"
+            if leading not in ([output.shape[0]] if is_batched else [None, 1]):
+                return "it pairs the first axis with a tensor of fixed size"
     return "it works along or moves the first axis" if _mixes_first_axis(kernel, batch) else None
 
 

@@ -53,6 +53,7 @@ class Op(StrEnum):
     ADD = auto()
     SUB = auto()
     MUL = auto()
+    """`gate` says that one input is a function of the other alone."""
     DIV = auto()
     """Integers round towards zero."""
     FLOOR_MOD = auto()

@@ -47,19 +47,23 @@ def check_lowering(model: ir.Model, backend: Backend, path: Path, feeds: Iterabl
         raise LoweringError(error.cause, _FAULT) from error
     _check_interface(expected[0], actual[0])
     stated = max((TOLERANCES[precision_of(node)] for node in model.graph), default=TOLERANCES[Precision.FP32])
-    errors = _errors(expected, actual)
+    jumping = _jumping_outputs(model)
+    errors = _errors(expected, actual, jumping, stated)
     tolerances = dict.fromkeys(errors, stated)
-    drifts = _drifts(model, feeds, expected, [name for name in errors if errors[name] > stated])
-    while (worst := max(errors, key=lambda name: errors[name] / tolerances[name])) and errors[worst] > tolerances[
-        worst
-    ]:
-        if (drift := next(drifts, None)) is None:
-            raise LoweringError(
-                f"{path.name} does not compute what its graph says: output {worst!r} is off by {errors[worst]:.3g} of "
-                f"its range, and the tolerance is {tolerances[worst]:.3g}",
-                _FAULT,
-            )
-        tolerances |= {name: max(tolerances[name], stated + _DRIFT_MARGIN * size) for name, size in drift.items()}
+    # An output that jumps is shaken harder, so that a tie which the runtime broke the other way is sure to show.
+    for names, strength in (errors.keys() - jumping, 1), (jumping, _TIE_STRENGTH):
+        trials = _shaken_outputs(model, feeds, strength)
+        while any(errors[name] > tolerances[name] for name in names) and (trial := next(trials, None)):
+            for name, drift in _errors(expected, trial, jumping, stated).items():
+                if name in names and np.isfinite(drift):
+                    tolerances[name] = max(tolerances[name], stated + _DRIFT_MARGIN * drift)
+    worst = max(errors, key=lambda name: errors[name] / tolerances[name])
+    if errors[worst] > tolerances[worst]:
+        raise LoweringError(
+            f"{path.name} does not compute what its graph says: output {worst!r} is off by {errors[worst]:.3g} of its "
+            f"{'elements' if worst in jumping else 'range'}, and the tolerance is {tolerances[worst]:.3g}",
+            _FAULT,
+        )
     return Verification(how="host_runtime", runtime=backend.runtime(), error=errors[worst], tolerance=tolerances[worst])
 
 
@@ -71,35 +75,30 @@ def _check_interface(expected: Feed, actual: Feed) -> None:
         raise LoweringError(f"the artifact's outputs are {found}, but its graph's are {wanted}", _FAULT)
 
 
-def _errors(expected: Sequence[Feed], actual: Sequence[Feed]) -> dict[str, float]:
-    return {name: _error([each[name] for each in expected], [each[name] for each in actual]) for name in expected[0]}
+def _errors(expected: Sequence[Feed], actual: Sequence[Feed], jumping: set[str], stated: float) -> dict[str, float]:
+    """Each output's largest difference. One that jumps at a tie is off by the share of its elements that differ."""
+    errors = {}
+    for name in expected[0]:
+        differences = _differences([each[name] for each in expected], [each[name] for each in actual])
+        is_counted = name in jumping and differences.size
+        errors[name] = float((differences > stated).mean() if is_counted else differences.max(initial=0))
+    return errors
 
 
-def _error(expected: Sequence[Array], actual: Sequence[Array]) -> float:
-    """The largest difference over the range. Where the reference itself is not finite, anything goes."""
+def _differences(expected: Sequence[Array], actual: Sequence[Array]) -> Array:
+    """As shares of the range, which includes zero. Where the reference itself is not finite, anything goes."""
     if [each.shape for each in expected] != [each.shape for each in actual]:
-        return 1.0
+        return np.ones(1)
     wanted, found = (np.concatenate([each.ravel() for each in side]).astype(np.float64) for side in (expected, actual))
     wanted, found = wanted[np.isfinite(wanted)], found[np.isfinite(wanted)]
     span = wanted.max(initial=0) - wanted.min(initial=0)
-    difference = np.nan_to_num(np.abs(found - wanted), nan=np.inf, posinf=np.inf).max(initial=0)
-    return float(difference / (span or 1))
+    return np.nan_to_num(np.abs(found - wanted) / (span or 1), nan=np.inf, posinf=np.inf)
 
 
-def _drifts(
-    model: ir.Model, feeds: Sequence[Feed], expected: Sequence[Feed], names: Sequence[str]
-) -> Iterator[dict[str, float]]:
-    """How far rounding alone moves these outputs, one trial at a time.
-
-    An output that jumps at a tie is shaken harder, so that a tie which the runtime broke the other way is sure to show.
-    """
-    jumping = _jumping_outputs(model)
-    groups = {1: [name for name in names if name not in jumping], _TIE_STRENGTH: [n for n in names if n in jumping]}
-    references = [(Reference(shaken(model, strength)), group) for strength, group in groups.items() if group]
+def _shaken_outputs(model: ir.Model, feeds: Sequence[Feed], strength: float) -> Iterator[list[Feed]]:
+    reference = Reference(shaken(model, strength))
     for _ in range(_SHAKEN_RUNS):
-        for reference, group in references:
-            errors = _errors(expected, list(map(reference.run, feeds)))
-            yield {name: errors[name] for name in group if np.isfinite(errors[name])}
+        yield list(map(reference.run, feeds))
 
 
 def _jumping_outputs(model: ir.Model) -> set[str]:

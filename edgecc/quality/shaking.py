@@ -17,6 +17,10 @@ from ..precision import Precision
 # Several times one rounding's error, because a layer's sum gathers many.
 _SINGLE_NOISE = 2.0**-19
 _HALF_NOISE = 2.0**-6
+# Of a step. Runtimes store the same integers except near a half, so this need only tip some of them over.
+_STEP_NOISE = 0.5
+# These are approximated to about the last digit of 1, however small their result.
+_APPROXIMATED = ("Sigmoid", "Tanh", "Erf", "Gelu", "Elu", "Sin", "Cos")
 _EXACT = {
     *("Reshape", "Transpose", "Identity", "Concat", "Split", "Slice", "Pad", "Gather", "Expand", "Tile"),
     *("DepthToSpace", "SpaceToDepth", "MaxPool", "Relu", "Clip", "DequantizeLinear", "Cast"),
@@ -31,22 +35,32 @@ def shaken(model: ir.Model, strength: float) -> ir.Model:
     def number(value: float) -> ir.Value:
         return new_constant(graph, f"edgecc.shake.{next(serial)}", np.array(value, np.float32))
 
-    def shake(node: ir.Node, index: int) -> None:
-        def op(op_type: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
-            name = f"edgecc.shake.{next(serial)}"
-            graph.insert_before(node, ir.node(op_type, inputs, attributes, outputs=[made := ir.val(name)], name=name))
-            return made
+    def op(before: ir.Node, op_type: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
+        name = f"edgecc.shake.{next(serial)}"
+        graph.insert_before(before, ir.node(op_type, inputs, attributes, outputs=[made := ir.val(name)], name=name))
+        return made
 
-        source, precision = node.inputs[index], precision_of(node)
+    def noisy(before: ir.Node, source: ir.Value | None, step: ir.Value) -> ir.Value:
+        noise = op(before, "RandomUniformLike", source, low=-strength / 2, high=strength / 2, seed=float(next(serial)))
+        return op(before, "Add", source, op(before, "Mul", noise, step))
+
+    def shake(node: ir.Node, index: int) -> None:
+        source = node.inputs[index]
         if node.op_type == "QuantizeLinear":
-            step = op("ReduceMax", node.inputs[1], keepdims=0)
-        elif precision is Precision.INT8_DYNAMIC and node.op_type in ("Conv", "Gemm"):
+            size, share = op(node, "ReduceMax", node.inputs[1], keepdims=0), _STEP_NOISE
+        elif precision_of(node) is Precision.INT8_DYNAMIC and node.op_type in ("Conv", "Gemm"):
             # The runtime spreads 255 steps over the input's range, which is at most twice its largest magnitude.
-            step = op("Mul", op("ReduceMax", op("Abs", source), keepdims=0), number(2 / 255))
+            size, share = op(node, "ReduceMax", op(node, "Abs", source), keepdims=0), 2 / 255
         else:
-            step = op("Mul", source, number(_HALF_NOISE if precision is Precision.FP16 else _SINGLE_NOISE))
-        noise = op("RandomUniformLike", source, low=-strength / 2, high=strength / 2, seed=float(next(serial)))
-        node.replace_input_with(index, op("Add", source, op("Mul", noise, step)))
+            size, share = op(node, "Identity", source), _relative_noise(node)
+        node.replace_input_with(index, noisy(node, source, op(node, "Mul", size, number(share))))
+
+    def shake_result(node: ir.Node) -> None:
+        settings = {name: attribute.value for name, attribute in node.attributes.items()}
+        result = op(node, node.op_type, *node.inputs, **settings)
+        node.replace_input_with(0, noisy(node, result, number(_relative_noise(node) / 4)))
+        node.op_type = "Identity"
+        node.attributes.clear()
 
     for node in list(graph):
         if node.op_type == "QuantizeLinear":
@@ -56,7 +70,13 @@ def shaken(model: ir.Model, strength: float) -> ir.Model:
             for index, value in enumerate(node.inputs):
                 if value is not None and value.dtype == ir.DataType.FLOAT and not _is_constant(value):
                     shake(node, index)
+            if node.op_type in _APPROXIMATED:
+                shake_result(node)
     return model
+
+
+def _relative_noise(node: ir.Node) -> float:
+    return _HALF_NOISE if precision_of(node) is Precision.FP16 else _SINGLE_NOISE
 
 
 def _is_constant(value: ir.Value) -> bool:

@@ -7,6 +7,7 @@ from edgecc.kernels.ops import LAYERS, Op
 from edgecc.precision import Precision
 
 MOST_CONCATENATED = 5
+LEAST_LAYER_FACTOR = 2.0**-32
 _MOST_AXES = 6
 
 _IN_INT8 = LAYERS | {
@@ -29,7 +30,10 @@ def scales_suit_xnnpack(kernel: Kernel) -> bool:
     if kernel.op in (Op.ADD, Op.SUB):
         factors, least = np.concatenate([first.scale, second.scale]) / output.scale, 2.0**-10
     elif kernel.op in LAYERS or kernel.op in (Op.MUL, Op.MATMUL):
-        factors, least = first.scale * second.scale / output.scale, 2.0**-16 if kernel.op is Op.MUL else 2.0**-32
+        factors, least = (
+            first.scale * second.scale / output.scale,
+            2.0**-16 if kernel.op is Op.MUL else LEAST_LAYER_FACTOR,
+        )
     else:
         factors, least = first.scale / output.scale, 2.0**-8
     is_offset = kernel.op is Op.MATMUL and second.zero_point.any()

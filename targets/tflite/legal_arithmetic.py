@@ -1,6 +1,6 @@
 """Functions that LiteRT lacks or XNNPACK leaves, from arithmetic that XNNPACK runs."""
 
-from math import inf, isclose
+from math import inf, isclose, isqrt, prod
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from .legal_windows import Rule
 _ERF_POLYNOMIAL = (1.589633143e-7, -5.985741562e-6, 8.971287805e-5, -6.257202874e-4, -1.843829369e-4, 0.1027654812)
 _ERF_SLOPE = 1.128379705
 _ERF_END = 4.0
+_LONGEST_SUM = 2**14
 
 
 def _clip(composer: Composer, kernel: Kernel) -> Tensor | None:
@@ -70,6 +71,22 @@ def _layer_norm(composer: Composer, kernel: Kernel) -> Tensor:
     return result
 
 
+def _long_sum(composer: Composer, kernel: Kernel) -> Tensor | None:
+    """XNNPACK adds pixels one after another, and a long float sum loses digits that way. Two short ones do not."""
+    (source,), output = kernel.inputs, kernel.outputs[0]
+    if source.dtype != np.float32 or source.size <= _LONGEST_SUM * output.size:
+        return None
+    axis, *others = (axis for axis in kernel.attributes["axes"] if source.shape[axis] > 1)
+    if others:
+        return composer.vary(kernel, (composer.reduce(kernel.op, source, [axis]),))
+    length, inner = source.shape[axis], prod(source.shape[axis + 1 :])
+    pieces = max(count for count in range(1, isqrt(length) + 1) if length % count == 0)
+    if pieces == 1 or inner == 1:  # The last axis is summed in vector lanes, which is accurate enough.
+        return None
+    partial = composer.reduce(kernel.op, composer.reshape(source, (-1, pieces, length // pieces, inner)), [1])
+    return composer.reshape(composer.reduce(kernel.op, partial, [2]), output.shape)
+
+
 def _integer_abs(composer: Composer, kernel: Kernel) -> Tensor | None:
     (source,) = kernel.inputs
     is_plain_integer = source.dtype in (np.int32, np.int64)
@@ -95,6 +112,8 @@ ARITHMETIC_RULES: dict[Op, Rule] = {
     Op.ELU: _elu,
     Op.ERF: _erf,
     Op.LAYER_NORM: _layer_norm,
+    Op.MEAN: _long_sum,
+    Op.SUM: _long_sum,
     Op.ABS: _integer_abs,
     Op.SIGN: _integer_sign,
     Op.DIV: _in_32_bits,

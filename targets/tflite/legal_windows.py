@@ -22,6 +22,13 @@ def _unpadded(kernel: Kernel) -> Window:
     return replace(kernel.window, pads=(0, 0, 0, 0))
 
 
+def _pad_rows(composer: Composer, image: Tensor, pads: list[tuple[int, int]]) -> Tensor:
+    """Pad an image's height and width with zeros, a row at a time. XNNPACK would otherwise make a call per pixel."""
+    (batch, height, _, channels), (left, right) = image.shape, pads[2]
+    rows = composer.pad(composer.reshape(image, (batch, height, -1)), [*pads[:2], (left * channels, right * channels)])
+    return composer.reshape(rows, (*rows.shape[:2], -1, channels))
+
+
 def _convolution(composer: Composer, kernel: Kernel) -> Tensor | None:
     image, weight, bias = kernel.inputs
     is_dense = kernel.op is Op.CONV and kernel.window == Window() and weight.shape[3] == image.shape[3]
@@ -30,10 +37,12 @@ def _convolution(composer: Composer, kernel: Kernel) -> Tensor | None:
     if padding_of(kernel) is not None:
         return None
     pads = needed_pads(kernel)
-    shape = [size + before + after for size, (before, after) in zip(image.shape, pads, strict=True)]
-    # XNNPACK folds this into the convolution, unless it must quantize the image in between.
-    folded = kernel.precision in (Precision.FP32, Precision.FP16, Precision.INT8)
-    padded = composer.add(Op.PAD, (image,), shape, pads=tuple(pads), folded=folded)
+    if kernel.precision in (Precision.FP32, Precision.FP16, Precision.INT8):
+        # XNNPACK folds this into the convolution, if it runs the two with nothing between them.
+        shape = [size + before + after for size, (before, after) in zip(image.shape, pads, strict=True)]
+        padded = composer.add(Op.PAD, (image,), shape, pads=tuple(pads), folded=True)
+    else:
+        padded = _pad_rows(composer, image, pads)
     return composer.vary(kernel, (padded, weight, bias), window=_unpadded(kernel))
 
 
@@ -92,7 +101,7 @@ def _max_pool(composer: Composer, kernel: Kernel) -> Tensor | None:
     image, pads = kernel.inputs[0], needed_pads(kernel)
     zero_is_least = image.quantization is not None and image.quantization.zero_point.item() == np.iinfo(image.dtype).min
     if zero_is_least or kernel.attributes.get("non_negative"):
-        image = composer.pad(image, pads)
+        image = _pad_rows(composer, image, pads)
     else:
         # XNNPACK pads only with zero. A window that covers padding covers the edge too, so the edge will do.
         for axis, (before, after) in enumerate(pads):
@@ -109,7 +118,7 @@ def _average_pool(composer: Composer, kernel: Kernel) -> Tensor | None:
     for axis in (0, 1):
         starts = np.arange(output.shape[1 + axis]) * window.strides[axis] - window.pads[axis]
         counted.append(np.minimum(starts + window.size[axis], image.shape[1 + axis]) - np.maximum(starts, 0))
-    mean = composer.vary(kernel, (composer.pad(image, needed_pads(kernel)),), window=_unpadded(kernel))
+    mean = composer.vary(kernel, (_pad_rows(composer, image, needed_pads(kernel)),), window=_unpadded(kernel))
     return composer.binary(Op.MUL, mean, (window.taps / np.outer(*counted))[None, :, :, None])
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from edgecc.arrays import Feed
+from edgecc.arrays import Array, Feed
 from edgecc.errors import InputError
 
 _STANDARD_ERROR = 2
@@ -53,7 +53,7 @@ class LiteRTRunner:
             return {names.get(each["index"], each["name"]): each for each in details}
 
         self._inputs = by_name(interpreter.get_input_details(), "inputs")
-        self._outputs = by_name(interpreter.get_output_details(), "outputs")
+        self._output_names = list(by_name(interpreter.get_output_details(), "outputs"))
         self._set({name: np.zeros(each["shape"], each["dtype"]) for name, each in self._inputs.items()})
 
     def run(self, inputs: Feed) -> Feed:
@@ -62,10 +62,15 @@ class LiteRTRunner:
             self._interpreter.invoke()
         except (ValueError, RuntimeError) as error:
             raise InputError(f"LiteRT cannot run the model on these inputs: {error}") from error
-        return {name: self._interpreter.get_tensor(each["index"]) for name, each in self._outputs.items()}
+        return dict(zip(self._output_names, map(self._get, self._interpreter.get_output_details()), strict=True))
 
     def invoke(self) -> None:
         self._interpreter.invoke()
+
+    def _get(self, output: dict[str, Any]) -> Array:
+        if 0 in output["shape"]:  # LiteRT will not read an empty tensor.
+            return np.empty(output["shape"], output["dtype"])
+        return np.asarray(self._interpreter.get_tensor(output["index"]))
 
     def _set(self, inputs: Feed) -> None:
         resized = [name for name, each in self._inputs.items() if np.shape(inputs[name]) != tuple(each["shape"])]

@@ -6,9 +6,9 @@ from edgecc.kernels.graph import Kernel, Tensor
 from edgecc.kernels.ops import Op
 from edgecc.precision import Precision
 
-# Means over files of the ImageNet models: an operator with its output tensor, and a constant's tensor and buffer.
-_OPERATOR_BYTES = 190
-_CONSTANT_BYTES = 90
+# Apart from names: an operator with its output tensor, and a constant's tensor and buffer.
+_OPERATOR_BYTES = 160
+_CONSTANT_BYTES = 70
 _BYTES_A_SCALE = 12
 _SMALLEST_HALVED = 256
 
@@ -35,11 +35,11 @@ def _fits_half(tensor: Tensor) -> bool:
 
 
 def stored_bytes(kernel: Kernel) -> int:
-    total = _OPERATOR_BYTES
+    total = _OPERATOR_BYTES + len(kernel.outputs[0].name)
     for index, tensor in enumerate(kernel.inputs):
         if tensor.data is None:
             continue
-        total += _CONSTANT_BYTES
+        total += _CONSTANT_BYTES + len(tensor.name)
         if is_halved(kernel, index):
             total += 2 * tensor.size + _OPERATOR_BYTES
         else:

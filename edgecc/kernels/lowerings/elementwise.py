@@ -128,7 +128,27 @@ def _binary(site: Site) -> None:
     if op in COMPARISONS and left.dtype == np.bool_:
         left, right = site.cast(left, INT32), site.cast(right, INT32)
     activation = site.activation() if op in (Op.ADD, Op.SUB, Op.MUL) else Activation.NONE
-    _define(site, site.binary(op, left, right, site.target, activation), layout)
+    if op is Op.MUL and _gates_itself(site.node):
+        result = site.add(op, (left, right), None, site.target, activation=activation, gate=True)
+    else:
+        result = site.binary(op, left, right, site.target, activation)
+    _define(site, result, layout)
+
+
+def _before_rounding(value: ir.Value | None) -> ir.Value | None:
+    node = None if value is None else value.producer()
+    is_rounding = node is not None and node.op_type in ("QuantizeLinear", "DequantizeLinear")
+    return _before_rounding(node.inputs[0]) if node is not None and is_rounding else value
+
+
+def _gates_itself(node: ir.Node) -> bool:
+    """Whether a product is x * f(x), as SiLU is."""
+    operands = list(map(_before_rounding, node.inputs))
+    for source, gate in (operands, operands[::-1]):
+        function = None if gate is None else gate.producer()
+        if function is not None and function.op_type in _UNARY and _before_rounding(function.inputs[0]) is source:
+            return True
+    return False
 
 
 @lowers("Pow", scaled_inputs=0)

@@ -14,6 +14,7 @@ from ..ops import Op
 from ..site import Site
 from ..views import View
 from .elementwise import narrowed, widened
+from .movement import slicing_order
 from .registry import lowers
 
 
@@ -68,7 +69,7 @@ def _gather(site: Site) -> None:
     elif indices.data is None:
         site.define(site.gather(site.operand(), indices, axis))
     else:
-        order, picks = view.order, indices.data.ravel()
+        order, picks = slicing_order(view, axis), indices.data.ravel()
         source, run = site.operand(0, order), range(int(picks[0]), int(picks[0]) + picks.size)
         if np.array_equal(picks, run):
             result = site.slice(source, {order.index(axis): run})

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
+from ...arrays import Array
 from ...graph.layers import window_of
 from ...graph.marks import algorithm_of
 from ...graph.values import shape_of
@@ -30,7 +31,7 @@ def _weight(site: Site, output_axis: int) -> Tensor:
         and quantization is not None
         and not quantization.zero_point.any()
         and (quantization.scale.size == 1 or quantization.axis == output_axis)
-        and (site.target is None or site.setting(2) is not None)
+        and (site.target is None or _bias_fits(site, quantization.scale))
     ):
         if site.precision is Precision.INT4 and not -8 <= weight.data.min() <= weight.data.max() <= 7:
             site.precision = Precision.INT8
@@ -40,6 +41,16 @@ def _weight(site: Site, output_axis: int) -> Tensor:
     if site.precision is Precision.FP16 and weight.data is not None and site.setting(2) is not None:
         return replace(weight, dtype=np.dtype(np.float16), data=weight.data.astype(np.float16))
     return weight
+
+
+def _bias_fits(site: Site, weight_scale: Array) -> bool:
+    """Whether the bias is a constant that the accumulator can hold."""
+    bias, image = site.setting(2), site.view().tensor
+    assert image.quantization is not None
+    if bias is None:
+        return False
+    largest = 2.0**47 if image.dtype == np.int16 else 2.0**31
+    return bool((np.abs(bias) <= largest * image.quantization.scale * np.resize(weight_scale, bias.shape)).all())
 
 
 def _integer_bias(site: Site, image: Tensor, weight: Tensor) -> Tensor:
@@ -109,7 +120,7 @@ def _gemm(site: Site) -> None:
     outputs, depth = weight.shape
     view = site.view()
     axes = view.by_axis()
-    if axes is None or any(factor.stride >= depth for factor in axes[1]):
+    if axes is None or any(factor.size * factor.stride > depth for factor in axes[1]):
         view = View.of(site.laid_out(view))
         axes = view.by_axis()
         assert axes is not None
@@ -117,7 +128,7 @@ def _gemm(site: Site) -> None:
     weight = site.reshape(weight, (outputs, *(factor.size for factor in columns)))
     weight = site.reshape(site.transpose(weight, (0, *(1 + axis for axis in memory_order(columns)))), (outputs, depth))
     source = site.typed(0, view.tensor)
-    if source.rank < 2 or source.shape[-1] != depth:
+    if not 2 <= source.rank <= 4 or source.shape[-1] != depth:
         source = site.reshape(source, (-1, depth))
     result = _layer(site, Op.DENSE, source, weight, source.shape[:-1])
     factors = merged([*(Factor(size, stride // depth * outputs) for size, stride in rows), Factor(outputs, 1)])

@@ -9,7 +9,11 @@ from ...graph.values import shape_of
 from ..graph import Tensor
 from ..ops import Op
 from ..site import Site
+from ..views import Order, View
 from .registry import constant_inputs, lowers
+
+_SHORT_RUN = 2
+_WORTH_MOVING = 1024
 
 
 @lowers("Identity", scaled_inputs=0)
@@ -62,13 +66,25 @@ def _concat(site: Site) -> None:
     site.define(site.concat(parts, order.index(site.node.attributes["axis"].as_int())), order)
 
 
+def slicing_order(view: View, axis: int) -> Order:
+    """The order to cut an axis in. Copying single elements is slow, so a short last axis is first moved outwards."""
+    order = view.order
+    inner = prod(view.shape[each] for each in order[order.index(axis) + 1 :])
+    if view.shape[axis] * inner > _SHORT_RUN or view.tensor.size < _WORTH_MOVING:
+        return order
+    others = [each for each in order if each != axis]
+    place = int(others[0] == 0)  # A batch stays in front.
+    return (*others[:place], axis, *others[place:])
+
+
 @lowers("Split", limit=constant_inputs(split=1))
 def _split(site: Site) -> None:
-    order = site.view().order
-    source, axis = site.operand(0, order), order.index(site.node.attributes.get_int("axis", 0))
+    axis = site.node.attributes.get_int("axis", 0)
+    order = slicing_order(site.view(), axis)
+    source = site.operand(0, order)
     start = 0
     for index, size in enumerate(site.integers(1)):
-        site.define(site.slice(source, {axis: range(start, start + size)}), order, index)
+        site.define(site.slice(source, {order.index(axis): range(start, start + size)}), order, index)
         start += size
 
 
@@ -79,7 +95,8 @@ def _span(start: int, end: int, step: int, size: int) -> range:
 
 @lowers("Slice", limit=constant_inputs(starts=1, ends=2, axes=3, steps=4))
 def _slice(site: Site) -> None:
-    shape, order = site.view().shape, site.view().order
+    shape, axes = site.view().shape, site.integers(3)
+    order = slicing_order(site.view(), axes[0]) if len(axes) == 1 else site.view().order
     spans = {
         order.index(axis): _span(start, end, step, shape[axis])
         for start, end, axis, step in zip(*map(site.integers, (1, 2, 3, 4)), strict=True)
