@@ -11,8 +11,9 @@ from .errors import EdgeccError, InputError, LoweringError, UnsupportedModelErro
 
 if TYPE_CHECKING:
     from .api import compile, run
+    from .cost.device import devices
     from .evaluation import Evaluation, evaluate
-    from .inspection import devices, inspect
+    from .inspection import inspect
     from .profiling import profile
     from .report.schema import Report
 
@@ -36,7 +37,7 @@ _HOMES = {
     "Evaluation": "evaluation",
     "Report": "report.schema",
     "compile": "api",
-    "devices": "inspection",
+    "devices": "cost.device",
     "evaluate": "evaluation",
     "inspect": "inspection",
     "profile": "profiling",

@@ -24,7 +24,7 @@ _TIMING_SECONDS = 4.0
 _SWEEP_BYTES = 96 * 2**20
 # Every timing includes one call from Python, which a kernel inside a model does not pay.
 _CALL = "harness.calls"
-_STREAMED = ".streamed_weights"
+_STREAMED = ".streamed_"
 
 # These run on their neighbour's kernels, or on narrower twins of them, so they take its prices times one factor.
 _NEIGHBOURS = {Precision.FP16: Precision.FP32, Precision.INT4: Precision.INT8}
@@ -86,7 +86,7 @@ def fit_profile(
 
 def _work(probe: Probe, backend: Backend) -> dict[str, float]:
     work = work_of([probe.kernel], backend) | {_CALL: 1.0}
-    return work if probe.cold else {name: 0.0 if name.endswith(_STREAMED) else amount for name, amount in work.items()}
+    return work if probe.cold else {name: 0.0 if _STREAMED in name else amount for name, amount in work.items()}
 
 
 def _borrowed_prices(

@@ -10,7 +10,7 @@ import numpy as np
 from ..backend import Backend
 from ..graph.layers import LayerShape, Pair, Window
 from ..kernels.blank import blank_at, blank_conversion, blank_layer, with_scales
-from ..kernels.compose import Composer, Shape
+from ..kernels.compose import Composer, Shape, constant
 from ..kernels.graph import FLOAT, INT32, Kernel, KernelGraph, Tensor
 from ..kernels.ops import Op
 from ..precision import Precision
@@ -88,6 +88,7 @@ def _heavy(precision: Precision) -> Iterator[LayerShape]:
     """Layers of a few megabytes, whose activations are small."""
     depth = 256 if precision is Precision.FP32 else 512
     yield from (_dense(1, 4 * depth, 1000), _layer(7, depth, 256, (3, 3)), _layer(7, 2 * depth, 1024))
+    yield from (_dense(1, 2 * depth, 4096), _layer(4, 2 * depth, 1024), _layer(14, 2 * depth, 512))
 
 
 def _few(precision: Precision) -> Iterator[LayerShape]:
@@ -100,16 +101,17 @@ def _few(precision: Precision) -> Iterator[LayerShape]:
 
 def _algorithms(backend: Backend) -> Iterator[Probe]:
     """Each algorithm on images from wide to deep."""
-    for side, inputs, outputs, cold in ((56, 64, 64, False), (28, 48, 96, False), (14, 192, 192, True)):
+    for side, inputs, outputs in ((56, 64, 64), (28, 48, 96), (14, 256, 256), (7, 256, 384)):
         shape = _layer(side, inputs, outputs, (3, 3))
         for name in backend.algorithms(blank_layer(shape)):
-            yield Probe(blank_layer(shape, Precision.FP32, name), cold)
+            yield Probe(blank_layer(shape, Precision.FP32, name), cold=inputs >= 256)
 
 
 def _conversions() -> Iterator[Kernel]:
     for shape in ((1, 64), (1, 28, 28, 32), (1, 56, 56, 64)):
-        yield blank_conversion(shape, Precision.FP32, Precision.INT8)
-        yield blank_conversion(shape, Precision.INT8, Precision.FP32)
+        for precision in (Precision.INT8, Precision.INT16X8):
+            yield blank_conversion(shape, Precision.FP32, precision)
+            yield blank_conversion(shape, precision, Precision.FP32)
 
 
 def _input(*shape: int) -> Tensor:
@@ -127,6 +129,7 @@ def _others(shape: Shape) -> list[Kernel]:
     composer.add(Op.HARD_SWISH, (image,))
     composer.reduce(Op.MEAN, image, (1, 2))
     composer.concat((image, _input(*shape)), 3)
+    composer.pad(image, [(0, 0), (1, 1), (1, 1), (0, 0)])
     composer.add(Op.AVERAGE_POOL, (image,), halved, window=pool)
     composer.add(Op.RESIZE_LINEAR, (_input(*halved),), shape, coordinates="half_pixel")
     composer.add(Op.SIGMOID, (image,))
@@ -146,11 +149,12 @@ def _traffic() -> list[Kernel]:
         composer.add(Op.CUMULATIVE_SUM, (_input(1, side, side, 8),), axis=3)
         composer.add(Op.ARG_MAX, (_input(1, side, side, 24),), (1, side, side), INT32, axis=3)
         composer.pad(_input(1, side, side, 32), [(0, 0), (1, 1), (1, 1), (0, 0)], op=Op.REFLECT_PAD)
+        composer.gather(_input(64, 16 * side), constant(np.arange(64), INT32))
         composer.add(Op.LOG_SOFTMAX, (_input(side, 100),))
     return composer.kernels
 
 
 def _filled(tensor: Tensor) -> Tensor:
-    if tensor.data is None:
+    if tensor.data is None or any(tensor.data.strides):
         return tensor
     return replace(tensor, data=np.random.default_rng(0).integers(-7, 8, tensor.shape, np.int8).astype(tensor.dtype))

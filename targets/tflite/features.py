@@ -22,6 +22,7 @@ _ROW_TILES = (4, 5, 6, 7)
 _DEPTHWISE_TILES = (8, 16, 32)
 _CACHE_BYTES = {"256k": 2**18, "2m": 2**21, "16m": 2**24}
 _LONGEST_DEPTHWISE_TAPS = 25
+_STALL_ROWS = 24
 
 _CURVES = {Op.SIGMOID, Op.TANH, Op.GELU, Op.ELU, Op.ERF, Op.EXP, Op.LOG, Op.SQRT, Op.RSQRT, Op.SIN, Op.COS, Op.POW}
 _COPIES = {Op.CONCAT, Op.SLICE, Op.PAD, Op.BROADCAST, Op.TILE}
@@ -31,16 +32,17 @@ def features(kernel: Kernel) -> Work:
     # XNNPACK folds such a pad into its reader, and a run of table kernels into the last of them.
     if kernel.attributes.get("folded") or (kernel.attributes.get("table") and kernel.op is not Op.QUANTIZE):
         return {}
-    if not is_delegated(kernel):
-        return _named("fallback16" if kernel.precision is Precision.INT16X8 else "fallback", _fallback(kernel))
     if kernel.op is Op.RESHAPE:
-        return {"shared.reshapes": 1, "shared.reshaped_bytes": _bytes(kernel.outputs[0])}
+        return {"shared.reshapes": 1}
+    delegated = is_delegated(kernel)
+    if not delegated and kernel.op not in _COPIES:
+        return _named("fallback16" if kernel.precision is Precision.INT16X8 else "fallback", _fallback(kernel))
     if kernel.attributes.get("table"):
         size = _size(kernel.outputs[0])
         return _named("shared", _traffic(2 * size) | {"looked_up": size})
     shared = _traffic(sum(_bytes(tensor) for tensor in (*kernel.inputs, *kernel.outputs) if tensor.data is None))
     if (movement := _movement(kernel)) is not None:
-        return _named("shared", shared | movement)
+        return _named("shared", shared | movement) | ({} if delegated else {"fallback.calls": 1})
     return _named("shared", shared) | _named(_family(kernel), _arithmetic(kernel))
 
 
@@ -70,12 +72,13 @@ def _fallback(kernel: Kernel) -> Work:
     if macs := macs_of(kernel):
         kind = {Op.DEPTHWISE_CONV: "depthwise", Op.DENSE: "dense"}.get(kernel.op, "conv")
         return {"calls": 1, f"{kind}_macs": macs, "outputs": outputs}
+    if kernel.op in (Op.QUANTIZE, Op.DEQUANTIZE, Op.CAST, Op.TRANSPOSE, Op.GATHER):
+        return {"calls": 1, "moved": outputs}
     if kernel.op in (Op.SOFTMAX, Op.LOG_SOFTMAX) or kernel.op in _CURVES:
         return {"calls": 1, "curves": outputs}
     if kernel.window is not None:
         return {"calls": 1, "elements": outputs * kernel.window.taps}
-    reads_all = kernel.op not in (Op.GATHER, Op.SLICE)
-    return {"calls": 1, "elements": max(outputs, *(_size(tensor) * reads_all for tensor in kernel.inputs))}
+    return {"calls": 1, "elements": max(outputs, *map(_size, kernel.inputs))}
 
 
 def _arithmetic(kernel: Kernel) -> Work:
@@ -85,7 +88,8 @@ def _arithmetic(kernel: Kernel) -> Work:
     if kernel.op is Op.TRANSPOSE_CONV:
         channels, height, width, depth = kernel.inputs[1].shape
         work = _products(prod(source.shape[:3]), depth, channels, taps=height * width)
-        return work | {"outputs": _size(result), "inputs": _size(source), "streamed_weights": kernel.inputs[1].size}
+        work |= {"outputs": _size(result), "inputs": _size(source)}
+        return work | _streamed(kernel.inputs[1].size, prod(source.shape[:3]))
     if kernel.op is Op.MATMUL:
         return _matmul(kernel)
     if kernel.op in (Op.MAX_POOL, Op.AVERAGE_POOL):
@@ -95,7 +99,7 @@ def _arithmetic(kernel: Kernel) -> Work:
     if kernel.op in REDUCTIONS:
         return {"reduced": _size(source)}
     if kernel.op is Op.SOFTMAX:
-        return {"softmax": _size(source)}
+        return {"softmax": _size(source), "softmax_rows": abs(prod(source.shape[:-1]))}
     if kernel.op in (Op.RESIZE_LINEAR, Op.RESIZE_NEAREST):
         return {"resized": prod(result.shape[:3]) * _padded(result.shape[3], 8)}
     if kernel.op in _CURVES and not kernel.precision.is_static:
@@ -114,8 +118,14 @@ def _layer(shape: LayerShape, precision: Precision) -> Work:
         work["gathered_taps"] = abs(shape.positions) * window.taps * shape.groups * -(-columns // 16)
     work["input_rows"] = abs(shape.batch) * prod(shape.input_size)
     work["inputs"] = work["input_rows"] * shape.in_channels
-    work["streamed_weights"] = prod(shape.weight_shape)
-    return work
+    if precision is Precision.INT8_DYNAMIC and window != Window():
+        work["input_rows"] = abs(shape.batch)  # It finds one range for a whole image, not one for each pixel.
+    return work | _streamed(prod(shape.weight_shape), abs(shape.positions))
+
+
+def _streamed(weights: int, rows: int) -> Work:
+    """Weights come from memory once a run. The longer each is worked on, the less the prefetcher keeps ahead."""
+    return {"streamed_weights": weights, "streamed_stalls": weights * rows / (rows + _STALL_ROWS)}
 
 
 def _products(rows: int, depth: int, columns: int, taps: int = 1, count: int = 1) -> Work:
@@ -144,7 +154,9 @@ def _matmul(kernel: Kernel) -> Work:
     *batch, rows, columns = map(abs, kernel.outputs[0].shape)
     work = _products(rows, abs(prod(left.shape[-2:])) // rows, columns, count=prod(batch))
     # A right operand that is not constant is packed again on every run.
-    return work | {"packed" if right.data is None else "streamed_weights": _size(right)}
+    if right.data is None:
+        return work | {"packed": _size(right)}
+    return work | _streamed(right.size, rows)
 
 
 def _movement(kernel: Kernel) -> Work | None:
@@ -158,6 +170,9 @@ def _movement(kernel: Kernel) -> Work | None:
         if last_moved == result.rank - 1:
             return {"transposed": _size(result)}
         return {"copied_bytes": _bytes(result), "copied_runs": abs(prod(result.shape[: last_moved + 1]))}
+    if kernel.op is Op.PAD:
+        rows = result.shape[: min(_last_difference(source.shape, result.shape) + 1, result.rank - 1)]
+        return {"copied_bytes": _bytes(result), "padded_rows": abs(prod(rows))}
     if kernel.op in _COPIES:
         parts = len(kernel.inputs) if kernel.op is Op.CONCAT else 1
         runs = parts * abs(prod(result.shape[: _last_difference(source.shape, result.shape)]))

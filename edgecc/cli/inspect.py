@@ -1,0 +1,66 @@
+"""`edgecc inspect`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from . import shared
+
+if TYPE_CHECKING:
+    from ..inspection import Inspection
+
+
+@click.command("inspect", short_help="Predict a model's cost on a device, layer by layer.")
+@shared.model_argument
+@shared.target_option
+@shared.backend_option
+@shared.precision_option
+@shared.threads_option
+@shared.unit_option
+@shared.input_shape_option
+@shared.outputs_option
+@shared.json_option
+def command(model: Path, target: str, as_json: bool, **options: Any) -> None:
+    """Predict what each layer of MODEL costs on the target, as it stands or at --precision. It needs no data."""
+    from ..inspection import inspect
+    from .progress import showing_progress
+
+    with showing_progress():
+        inspection = inspect(model, target, **options)
+    if as_json:
+        shared.print_json(inspection)
+    else:
+        _print(inspection)
+
+
+def _print(inspection: Inspection) -> None:
+    from rich.table import Column, Table
+
+    from ..report.wording import latency_text, plural
+    from ..text import printable
+    from ..units import format_bytes, format_count
+
+    latency, footprint = inspection.latency, inspection.footprint
+    figures = (Column(title, justify="right", no_wrap=True) for title in ("MACs", "params", "ms", "share"))
+    words = (Column(title, no_wrap=True) for title in ("op", "precision", "output"))
+    table = Table(Column("layer", overflow="fold", min_width=16), *words, *figures, box=None, pad_edge=False)
+    for layer in inspection.layers:
+        counts = (format_count(count) if count else "" for count in (layer.macs, layer.parameters))
+        shape = "x".join("?" if size < 0 else str(size) for size in layer.shape)
+        share = f"{layer.ms / (latency.ms or 1):.1%}"
+        table.add_row(printable(layer.name), layer.op, layer.precision, shape, *counts, f"{layer.ms:.3f}", share)
+    console = shared.console()
+    if not console.is_terminal:
+        console.width = 1000
+    console.print(table)
+    setting = f"{inspection.target}, {inspection.backend}, {latency.unit}, {plural(latency.threads, 'thread')}"
+    console.print(f"\n{setting}: predicted {latency_text(latency)}")
+    console.print(
+        f"size {format_bytes(footprint.size_bytes)}, RAM {format_bytes(footprint.ram_bytes)}, "
+        f"{format_count(footprint.parameters)} parameters, {format_count(footprint.macs)} MACs"
+    )
+    for note in inspection.notes:
+        console.print(f"note: {printable(note)}")

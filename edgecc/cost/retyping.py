@@ -1,0 +1,61 @@
+"""A float model as it would be at another precision, without calibrating it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from ..backend import Backend
+from ..graph.marks import origin_of
+from ..kernels.blank import activation_type, blank_at, blank_conversion, blank_layer
+from ..kernels.graph import Kernel, KernelGraph, Tensor
+from ..kernels.lower import lower
+from ..precision import Precision
+
+
+def blank_graph(model: ir.Model, precision: Precision, backend: Backend) -> KernelGraph:
+    """Every node that the back end can run at `precision` is a blank kernel in it. The others stay in float."""
+    precisions = {origin_of(node): precision for node in model.graph if backend.supports(node, precision)}
+    return _retyped(lower(model), precisions)
+
+
+def _retyped(graph: KernelGraph, precisions: Mapping[str, Precision]) -> KernelGraph:
+    """Conversions go where two types meet."""
+    kernels: list[Kernel] = []
+    # Each tensor of the float graph in every type that it is held in. The first is the one that was computed.
+    held: dict[Tensor, list[tuple[Tensor, Precision]]] = {
+        each: [(each, Precision.FP32)] for each in graph.inputs.values()
+    }
+
+    def read(tensor: Tensor, precision: Precision, origin: str) -> Tensor:
+        computed, computed_at = held[tensor][0]
+        if tensor.dtype.kind != "f" or (computed is tensor and not precision.is_static):
+            return computed
+        for version, _ in held[tensor]:
+            if version.dtype == activation_type(precision):
+                return version
+        conversion = blank_conversion(tensor.shape, computed_at, precision)
+        kernels.append(replace(conversion, inputs=(computed,), origin=origin))
+        held[tensor].append((conversion.outputs[0], precision))
+        return conversion.outputs[0]
+
+    for kernel in graph.kernels:
+        precision = precisions.get(kernel.origin, Precision.FP32)
+        blank = _blank(kernel, precision)
+        pairs = zip(kernel.inputs, blank.inputs, strict=True)
+        inputs = tuple(read(old, precision, kernel.origin) if old in held else new for old, new in pairs)
+        kernels.append(replace(blank, inputs=inputs))
+        held |= {old: [(new, precision)] for old, new in zip(kernel.outputs, blank.outputs, strict=True)}
+    last = kernels[-1].origin if kernels else ""
+    outputs = {name: read(each, Precision.FP32, last) if each in held else each for name, each in graph.outputs.items()}
+    return replace(graph, outputs=outputs, kernels=tuple(kernels))
+
+
+def _blank(kernel: Kernel, precision: Precision) -> Kernel:
+    if precision is Precision.FP32:
+        return kernel
+    blank = blank_at(kernel, precision)
+    if (shape := kernel.layer_shape) is None:
+        return blank
+    # Blank layers are shared, and each layer needs weights of its own to be counted.
+    return replace(blank, inputs=(blank.inputs[0], *map(replace, blank_layer(shape, precision).inputs[1:])))

@@ -1,0 +1,104 @@
+"""What a model would cost on a device, layer by layer, from shapes alone."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from .arguments import Names, PathLike, Shapes, make_options
+from .backend import load_backend
+from .cost.device import load_device
+from .cost.footprint import Footprint
+from .cost.latency import Latency
+from .cost.memory import footprint, macs_of, parameters_of
+from .cost.model import CostModel, cost_model
+from .cost.retyping import blank_graph
+from .errors import UnsupportedModelError
+from .graph.load import load_source
+from .graph.quantized import is_quantized, to_float
+from .kernels.graph import Kernel
+from .kernels.lower import lower
+from .precision import Precision
+
+
+class LayerCost(BaseModel):
+    """All the kernels that serve one node, with the activation fused into it."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    op: str
+    precision: Precision
+    shape: tuple[int, ...]
+    """Of its result, as it lies on the device. Images are channels-last."""
+    ms: float
+    macs: int
+    parameters: int
+
+
+class Inspection(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    target: str
+    backend: str
+    latency: Latency
+    footprint: Footprint
+    layers: tuple[LayerCost, ...]
+    notes: tuple[str, ...]
+
+
+def inspect(
+    model: PathLike,
+    target: PathLike,
+    *,
+    backend: str | None = None,
+    precision: str | None = None,
+    threads: int = 1,
+    unit: Literal["cpu", "gpu"] = "cpu",
+    input_shapes: Shapes | None = None,
+    outputs: Names | None = None,
+) -> Inspection:
+    """Predict the model's cost as it stands, or with every node that can be at `precision`. It needs no data."""
+    options = make_options(
+        target,
+        backend=backend,
+        precision=precision,
+        threads=threads,
+        unit=unit,
+        input_shapes=input_shapes,
+        outputs=outputs,
+    )
+    device = load_device(options.target)
+    runtime = load_backend(options.backend or device.default_backend)
+    source = load_source(Path(model), options.input_shapes, options.outputs)
+    normalised = to_float(source.model) if options.precision and is_quantized(source.model) else source.model
+    if refusals := runtime.refusals(normalised):
+        raise UnsupportedModelError(refusals)
+    cost = cost_model(device, runtime, options.unit, options.threads)
+    graph = lower(normalised) if options.precision is None else blank_graph(normalised, options.precision, runtime)
+    return Inspection(
+        target=device.name,
+        backend=runtime.name,
+        latency=cost.latency(graph.kernels),
+        footprint=footprint(graph, runtime),
+        layers=tuple(_layer_costs(graph.kernels, cost)),
+        notes=(*source.notes, *cost.assumptions(kernel.precision for kernel in graph.kernels)),
+    )
+
+
+def _layer_costs(kernels: Sequence[Kernel], cost: CostModel) -> Iterator[LayerCost]:
+    by_node: dict[str, list[Kernel]] = {}
+    for kernel in kernels:
+        by_node.setdefault(kernel.origin, []).append(kernel)
+    for name, own in by_node.items():
+        main = max(own, key=lambda kernel: (macs_of(kernel), cost.kernel_ms(kernel)))
+        yield LayerCost(
+            name=name,
+            op=main.op,
+            precision=main.precision,
+            shape=main.outputs[0].shape,
+            ms=sum(map(cost.kernel_ms, own)),
+            macs=sum(map(macs_of, own)),
+            parameters=sum(map(parameters_of, own)),
+        )
