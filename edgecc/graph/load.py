@@ -14,6 +14,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from ..errors import InputError
 from .input_shapes import fix_input_shapes
 from .normalise import normalise
+from .rewrites.integer_layers import RESCALED
 from .values import name_of
 
 OLDEST_OPSET = 7
@@ -47,10 +48,13 @@ def load_source(
     _tidy(original)
     if outputs:
         _cut(original, outputs)
+    _require_fits_in_a_file(original)
     batched = fix_input_shapes(original.graph, input_shapes or {})
     model = normalise(original)
     _describe_outputs(original, model)
     notes = [f"input {name!r} leaves its batch size open; it is compiled for a batch of 1" for name in batched]
+    if rescaled := sum(bool(node.meta.get(RESCALED)) for node in model.graph):
+        notes.append(f"{rescaled} layer(s) have asymmetric weights; some of their filters were rounded to a new scale")
     return Source(model, original, path, _digest(files), files, tuple(notes), bool(batched))
 
 
@@ -132,6 +136,9 @@ def _tidy(model: ir.Model) -> None:
     graph = model.graph
     graph.inputs[:] = [value for value in graph.inputs if not value.is_initializer()]
     model.ir_version = max(model.ir_version, _INITIALIZERS_APART)
+    for value in graph.outputs:
+        if value.producer() is None and not value.is_graph_input() and not value.is_initializer():
+            raise InputError(f"nothing in the model computes its output {value.name!r}", "Export it again.")
     try:
         graph.sort()
     except ValueError:
@@ -151,6 +158,14 @@ def _cut(model: ir.Model, names: Sequence[str]) -> None:
     RemoveUnusedNodesPass()(model)
     # An input that fed only the part that was cut off goes with it.
     graph.inputs[:] = [each for each in graph.inputs if each.uses() or each.is_graph_output() or each not in used]
+
+
+def _require_fits_in_a_file(model: ir.Model) -> None:
+    weights = [value.const_value for value in model.graph.initializers.values()]
+    if (size := sum(tensor.nbytes for tensor in weights if tensor is not None)) > onnx.checker.MAXIMUM_PROTOBUF:
+        raise InputError(
+            f"the model has {size / 1e9:.1f} GB of weights, and the limit is 2 GB", "Compile a part with --outputs."
+        )
 
 
 def _nearest(name: str, names: Iterable[str]) -> str:

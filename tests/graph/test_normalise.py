@@ -95,6 +95,12 @@ def test_inputs_that_do_not_fit_together_are_refused_with_their_shapes():
         normalised("g (float[3] x, float[4] z) => (y) { y = Add(x, z) }")
 
 
+@pytest.mark.parametrize("node", ['Conv(x, "", x)', "MaxPool<kernel_shape=[1], colour=3>(x)", "Relu(x, x)", "Relu(z)"])
+def test_a_malformed_node_is_refused(node):
+    with pytest.raises(UnsupportedModelError, match="'broken'"):
+        normalised(f"g (float[1,1,3] x) => (y) {{ [broken] y = {node} }}")
+
+
 def test_infer_shapes_overrides_stale_shapes():
     model = normalised("g (float[1,2,4,4] x) => (y) { h = Conv(x, w) y = Relu(h) }", w=np.ones((6, 2, 1, 1)))
     set_constant_input(model.graph[0], 1, np.ones((3, 2, 1, 1), np.float32))

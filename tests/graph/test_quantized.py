@@ -78,6 +78,7 @@ def test_statically_quantized_models_stay_wholly_in_integers(network, form, per_
     )
     loaded = load_source(result)
     assert float_nodes(loaded.model) == []
+    assert loaded.notes == ()
     assert not any(value.dtype == ir.DataType.UINT8 for node in loaded.model.graph for value in node.outputs)
     assert_same_outputs(loaded.original, loaded.model, 0.01)
     assert_same_in_tflite(loaded.model, 0.03)

@@ -7,16 +7,19 @@ from .editing import Rewrite, Step, made_by, only_made_by, with_constant
 from .operators.dynamic_quantization import DYNAMIC
 from .tensor import Tensor, integers, known
 
-_ARITHMETIC = ("Add", "Sub", "Mul", "Div")
+_ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Neg")
 _SMALLEST_DIVISOR = 1e-6
 
 
 def _affine(step: Step) -> tuple[Tensor, Array, Array] | None:
     """The step as `x * scale + shift`."""
+    if step.op_type == "Neg":
+        return (step.inputs[0], np.array(-1, np.float32), np.zeros((), np.float32)) if step.output.is_float else None
     operands = with_constant(step)
     if operands is None or not step.output.is_float or operands[0].shape != step.output.shape:
         return None
     x, constant = operands[0], known(operands[1], "operand")
+    scale: Array
     if step.op_type in ("Add", "Sub"):
         scale, shift = np.ones((), np.float32), constant if step.op_type == "Add" else -constant
     else:

@@ -26,7 +26,7 @@ class Step:
     def redo(self, *inputs: Tensor, **changes: Any) -> Tensor:
         """The same step, under the same name, with new leading inputs or attributes."""
         build = self.output.build
-        rest = [value and build.tensor(value) for value in self.node.inputs[len(inputs) :]]
+        rest = [None if value is None else build.tensor(value) for value in self.node.inputs[len(inputs) :]]
         (result,) = build.emit(self.op_type, [*inputs, *rest], **self.attributes | changes)
         if (node := result.value.producer()) is not None:
             node.name, self.node.name = self.node.name, node.name

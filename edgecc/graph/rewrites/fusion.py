@@ -9,6 +9,7 @@ from numpy.polynomial import polynomial
 from ...arrays import Array
 from .affine import drop_neutral, merge_scales
 from .editing import Rewrite, Step, made_by, only_made_by, with_constant
+from .operators.elementwise import tanh_of_softplus
 from .operators.norms import standardised
 from .tensor import Tensor, integers
 
@@ -88,6 +89,23 @@ def hard_sigmoid(step: Step) -> Tensor | None:
     return shifted[0].op("HardSigmoid", alpha=scale, beta=shifted[1] * scale) if shifted else None
 
 
+def _through(x: Tensor | None, *op_types: str) -> Tensor | None:
+    """The input of a chain of steps, given last first."""
+    for op_type in op_types:
+        step = made_by(x, op_type) if x else None
+        x = step.inputs[0] if step else None
+    return x
+
+
+def mish_gate(step: Step) -> Tensor | None:
+    """Tanh(Softplus(x)), which is how Mish is exported before opset 18."""
+    total = made_by(step.inputs[0], "Add")
+    logged = _through(total.inputs[1], "Log") if total else None
+    tail, shift = (_peeled(logged, "Add") if logged else None) or (None, 0.0)
+    x, other = _through(tail, "Exp", "Neg", "Abs"), _through(total.inputs[0], "Relu") if total else None
+    return tanh_of_softplus(x) if x and other and x.value is other.value and shift == 1 else None
+
+
 def _averaged(mean: Tensor) -> Tensor | None:
     """What `mean` is the mean of, over the last axis."""
     step = made_by(mean, "ReduceMean")
@@ -115,5 +133,6 @@ def layer_norm(step: Step) -> Tensor | None:
 
 REWRITES: dict[str, list[Rewrite]] = {
     "Mul": [gated_activation, hard_sigmoid, merge_scales, drop_neutral],
+    "Tanh": [mish_gate],
     "Div": [layer_norm, hard_sigmoid, merge_scales, drop_neutral],
 }

@@ -15,6 +15,9 @@ from .operators.dynamic_quantization import DYNAMIC
 from .scales import MOVES, Grid, grid_of, moves_data, next_grid, only_reader
 from .tensor import Tensor, known
 
+RESCALED = "edgecc.rescaled"
+"""In the `meta` of a layer whose weights could not all keep the source's levels."""
+
 _LAYERS = ("Conv", "ConvTranspose", "Gemm")
 _ALL_OPERANDS = ("Add", "Sub", "Mul", "MatMul", "Concat")
 _FIRST_OPERAND = (*MOVES, "Resize", "AveragePool", "ReduceMean", "ReduceMax", "ReduceMin", "Softmax")
@@ -71,7 +74,9 @@ def _store_weights(layer: Step, input_grid: Grid | None) -> bool:
         if np.abs(levels).max() > _LARGEST_BIAS:
             return False
         _store(layer, 2, levels.astype(np.int32), bias_scales, axis=0)
-    levels = np.round(known(weight, "weights") / scales.reshape(-1, *[1] * (weight.rank - axis - 1)))
+    steps = scales.reshape(-1, *[1] * (weight.rank - axis - 1))
+    levels = np.round(known(weight, "weights") / steps)
+    layer.node.meta[RESCALED] = bool(levels[steps != weight.value.meta[STEPS]].any())
     _store(layer, 1, levels.astype(np.int8), scales, axis=axis)
     return True
 

@@ -81,6 +81,14 @@ def _before(operand: Tensor, move: Step) -> Tensor | None:
     return other.inputs[0] if alike else None
 
 
+def drop_expand(step: Step) -> Tensor | None:
+    """An elementwise node broadcasts by itself."""
+    operands = [expand.inputs[0] if (expand := made_by(each, "Expand")) else each for each in step.inputs]
+    shapes = [each.shape for each in operands]
+    changed = shapes != [each.shape for each in step.inputs]
+    return step.redo(*operands) if changed and np.broadcast_shapes(*shapes) == step.output.shape else None
+
+
 def _ranges(step: Step) -> dict[int, range]:
     x, (starts, ends, axes, steps) = step.inputs[0], (integers(each, "bounds") for each in step.inputs[1:])
     cuts = {axis: slice(*bounds) for axis, *bounds in zip(axes, starts, ends, steps, strict=True)}
@@ -123,7 +131,8 @@ def phases_into_conv(conv: Step) -> Tensor | None:
 
 
 REWRITES: dict[str, list[Rewrite]] = {
-    **{op_type: [before_movement] for op_type in f"{_UNARY} {_BINARY}".split()},
+    **{op_type: [before_movement] for op_type in _UNARY.split()},
+    **{op_type: [drop_expand, before_movement] for op_type in _BINARY.split()},
     "Reshape": [merge_reshapes],
     "Transpose": [merge_transposes],
     "Slice": [merge_slices],

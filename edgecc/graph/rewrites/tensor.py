@@ -21,6 +21,7 @@ UNKNOWN = -1
 """A size that depends on the data."""
 
 _BEFORE_FIRST = -(2**31)
+_MOST_RUNS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,13 +157,14 @@ class Tensor:
         return self.slice(axis, index, index + 1).squeeze(self.axis(axis))
 
     def take(self, axis: int, indices: Array) -> Tensor:
-        """Gather by constant, non-negative indices. A run of neighbours is a slice, which is quicker."""
+        """Gather by constant, non-negative indices. A few runs of neighbours are slices, which are quicker."""
         flat = indices.ravel()
         require(((flat >= 0) & (flat < self.shape[axis])).all(), f"an index is outside 0..{self.shape[axis] - 1}")
-        if flat.size and (np.diff(flat) == 1).all() and UNKNOWN not in self.shape:
-            run = self.slice(axis, int(flat[0]), int(flat[-1]) + 1)
-            return run.reshape(*self.shape[:axis], *indices.shape, *self.shape[axis + 1 :])
-        return self.op("Gather", self.build.integers(indices), axis=axis)
+        breaks = np.flatnonzero(np.diff(flat) != 1) + 1
+        if not flat.size or len(breaks) >= _MOST_RUNS or UNKNOWN in self.shape or self.array is not None:
+            return self.op("Gather", self.build.integers(indices), axis=axis)
+        runs = [self.slice(axis, int(run[0]), int(run[-1]) + 1) for run in np.split(flat, breaks)]
+        return concat(runs, axis).reshape(*self.shape[:axis], *indices.shape, *self.shape[axis + 1 :])
 
     def split(self, axis: int, sizes: Sequence[int]) -> list[Tensor]:
         require(sum(sizes) == self.shape[axis], f"parts of {list(sizes)} do not add up to {self.shape[axis]}")

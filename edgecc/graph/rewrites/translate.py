@@ -79,6 +79,10 @@ class Translator:
             return [_LOST] * len(node.outputs)
         except CannotRewriteError as error:
             reason = str(error)
+        except (TypeError, AttributeError):
+            if (fault := _fault_in(node, self._opset)) is None:
+                raise
+            reason = f"it is not valid ONNX: {fault}"
         except _MALFORMED as error:
             self.shapes_clash = True
             shapes = ", ".join(str(list(each.shape)) for each in inputs if isinstance(each, Tensor))
@@ -102,7 +106,7 @@ class Translator:
         while inputs and inputs[-1] is None and node.inputs[len(inputs) - 1] is None:
             inputs = inputs[:-1]
         try:
-            arguments = rule.signature.bind(*inputs, **attributes_of(node), **wanted)
+            arguments = rule.signature.bind(*inputs, **_attributes_of(node), **wanted)
         except TypeError as error:
             raise CannotRewriteError(f"its inputs and attributes are not those of the operator: {error}") from None
         result = rule.function(*arguments.args, **arguments.kwargs)
@@ -141,8 +145,19 @@ class _LostInsideError(Exception):
     """A node inside a subgraph was refused, and has been reported."""
 
 
-def attributes_of(node: ir.Node) -> Mapping[str, Any]:
+def _attributes_of(node: ir.Node) -> Mapping[str, Any]:
     return {name: attribute.value for name, attribute in node.attributes.items() if attribute.value is not None}
+
+
+def _fault_in(node: ir.Node, opset: int) -> str | None:
+    """What ONNX's checker has against a node. It tells a broken file from a bug in a rule."""
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version, context.opset_imports = onnx.IR_VERSION, {node.domain: 1, "": opset}
+    try:
+        onnx.checker.check_node(ir.serde.serialize_node(node), context)
+    except onnx.checker.ValidationError as error:
+        return str(error).splitlines()[0]
+    return None
 
 
 def _operator(node: ir.Node) -> str:

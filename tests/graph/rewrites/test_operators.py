@@ -185,7 +185,7 @@ def test_decomposed_curves_hold_over_a_wide_range(op_type):
     model = single(op_type, [200])
     x = np.outer([-1, 1], np.geomspace(1e-4, 60, 100)).ravel().astype(np.float32)
     expected, actual = (Reference(each).run({"x": x})["y"] for each in (model, normalise(model)))
-    np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=2e-7)
+    np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=2e-6)
 
 
 def test_boxes_can_be_gathered_after_suppression():

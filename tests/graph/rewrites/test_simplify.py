@@ -90,6 +90,10 @@ def test_spelled_out_patterns_are_fused(fused, body):
     assert simplified(body, **NUMBERS, **extras) == {fused: 1}
 
 
+def test_spelled_out_mish_needs_only_a_sigmoid():
+    assert set(simplified("a = Softplus(x) b = Tanh(a) y = Mul(x, b)")) == {"Sigmoid", "Mul", "Sub", "Div"}
+
+
 def test_a_near_miss_is_not_fused():
     assert "HardSwish" not in simplified(
         "a = Add(x, two) b = Clip(a, zero, six) c = Mul(x, b) y = Div(c, six)", **NUMBERS
@@ -102,6 +106,18 @@ def test_transposes_cancel_across_elementwise_nodes():
         " e = Transpose<perm=[0,3,1,2]>(d) y = Conv(e, w)"
     )
     assert simplified(body, (1, 4, 4, 4), w=weights(4, 4, 1, 1), bias=weights(4)) == {"Conv": 2, "Relu": 1}
+
+
+@pytest.mark.parametrize(("order", "op_type"), [(1, "Concat"), (-1, "ScatterND")])
+def test_assigning_to_a_slice_needs_no_scatter(order, op_type):
+    places = np.moveaxis(np.indices((1, 4, 2)), 0, -1) + np.array([0, 0, 3])
+    body = "part = Slice(x, start, end, axis) u = Tanh(part) y = ScatterND(x, places, u)"
+    assert op_type in simplified(body, places=places[:, :, ::order].copy(), start=[3], end=[5], axis=[2])
+
+
+def test_an_expand_that_broadcasting_would_do_is_dropped():
+    body = "m = ReduceMax(x, axis) e = Expand(m, full) y = Sub(x, e)"
+    assert simplified(body, axis=[1], full=[1, 4, 6, 6]) == {"ReduceMax": 1, "Sub": 1}
 
 
 def test_strided_phases_fold_into_the_convolution_that_reads_them():

@@ -3,6 +3,7 @@
 from . import (  # noqa: F401
     control,
     convolution,
+    dynamic_quantization,
     elementwise,
     indexing,
     movement,

@@ -11,6 +11,7 @@ from ..tensor import Operand, Tensor
 from ..types import working_type
 
 _UNARY = "Sigmoid HardSwish Tanh Erf Exp Log Sqrt Abs Neg Floor Ceil Round Sign Sin Cos Not"
+_SERIES_RANGE = 1e-2  # near zero, three terms of a series keep the digits that adding 1 would lose
 _BINARY = "Add Sub Mul Div Equal Less LessOrEqual Greater GreaterOrEqual And Or"
 
 
@@ -178,7 +179,19 @@ def selu(x: Tensor, *, alpha: float = 1.6732632423543772, gamma: float = 1.05070
 @rule("Softplus")
 def softplus(x: Tensor) -> Tensor:
     # In this form the exponential cannot overflow.
-    return x.op("Relu") + log1p((-x.op("Abs")).op("Exp"))
+    return x.op("Relu") + ((-x.op("Abs")).op("Exp") + 1).op("Log")
+
+
+def tanh_of_softplus(x: Tensor) -> Tensor:
+    """With one transcendental function in place of three."""
+    sigmoid = x.op("Sigmoid")
+    rest = sigmoid * (2 - sigmoid)
+    return rest / (2 - rest)
+
+
+@rule("Mish")
+def mish(x: Tensor) -> Tensor:
+    return x * tanh_of_softplus(x)
 
 
 @rule("Softsign")
@@ -193,12 +206,12 @@ def thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 
 @rule("Log1p")
 def log1p(x: Tensor) -> Tensor:
-    return x.op("Abs").op("Less", 1e-2).where(x * ((x * (1 / 3) - 0.5) * x + 1), (x + 1).op("Log"))
+    return x.op("Abs").op("Greater", _SERIES_RANGE).where((x + 1).op("Log"), x * ((x * (1 / 3) - 0.5) * x + 1))
 
 
 @rule("Expm1")
 def expm1(x: Tensor) -> Tensor:
-    return x.op("Abs").op("Less", 1e-2).where(x * ((x * (1 / 6) + 0.5) * x + 1), x.op("Exp") - 1)
+    return x.op("Abs").op("Greater", _SERIES_RANGE).where(x.op("Exp") - 1, x * ((x * (1 / 6) + 0.5) * x + 1))
 
 
 @rule("Affine", note="from the first opsets' experimental set")

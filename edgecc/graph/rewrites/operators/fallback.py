@@ -19,7 +19,7 @@ NO_RULE = "edgecc has no rule for this operator"
 CONSTANT_ONLY = frozenset({"BlackmanWindow", "HammingWindow", "HannWindow", "MelWeightMatrix", "NonZero", "Unique"})
 """Operators that are common in constant subgraphs, and cannot be computed at run time."""
 
-_RANDOM = frozenset(
+RANDOM = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 )
 
@@ -30,8 +30,8 @@ def may_apply(node: ir.Node, opset: int) -> bool:
     return schema is not None and (schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
 
 
-def rewrite(build: Builder, node: ir.Node, inputs: Sequence[Any], opset: int, run: Callable[..., Any]) -> Any:
-    require(node.op_type not in _RANDOM, "its result is random")
+def rewrite(build: Builder, node: ir.Node, inputs: Sequence[Any], opset: int, run: Callable[..., Any]) -> list[Any]:
+    require(node.op_type not in RANDOM, "its result is random")
     schema = _schema(node, opset)
     if schema is None or not all(each is None or isinstance(each, Tensor) for each in inputs):
         raise CannotRewriteError(NO_RULE)
@@ -42,7 +42,7 @@ def rewrite(build: Builder, node: ir.Node, inputs: Sequence[Any], opset: int, ru
     if all(each.array is not None for each in given.values()):
         results = _evaluate(build, proto, given, opset)
     else:
-        require(node.op_type not in CONSTANT_ONLY, "the size of its result depends on the data")
+        require(node.op_type not in CONSTANT_ONLY, "its inputs must be constant")
         require(may_apply(node, opset), NO_RULE)
         results = run(_expand(schema, proto, given, opset), list(given.values()))
     remaining = iter(results)

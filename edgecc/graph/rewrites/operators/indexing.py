@@ -33,10 +33,26 @@ def _from_start(indices: Tensor, sizes: tuple[int, ...] | int) -> Tensor:
     return indices.op("Less", 0).where(indices + np.asarray(sizes), indices)
 
 
+def _assign_slice(x: Tensor, indices: Tensor, updates: Tensor) -> Tensor | None:
+    """`x[..., a:b] = updates`, which PyTorch exports as a scatter of every element, as a concatenation."""
+    if indices.array is None or not indices.size:
+        return None
+    places = indices.array.reshape(-1, indices.shape[-1])
+    starts, box = places[0], places[-1] - places[0] + 1
+    if starts.min() < 0 or box.min() < 1 or box.prod() != len(places):
+        return None
+    partial = [axis for axis, size in enumerate(box) if size != x.shape[axis]] or [0]
+    if len(partial) > 1 or not np.array_equal(places - starts, np.indices(box).reshape(len(box), -1).T):
+        return None
+    (axis,) = partial
+    start, block = int(starts[axis]), updates.reshape(*box.tolist(), *x.shape[len(box) :])
+    return concat([x.slice(axis, 0, start), block, x.slice(axis, start + block.shape[axis], x.shape[axis])], axis)
+
+
 @rule("ScatterND", note="with a reduction: up to 4M updates times places")
 def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
     if reduction == "none":
-        return x.op("ScatterND", indices.cast(np.int64), updates)
+        return _assign_slice(x, indices, updates) or x.op("ScatterND", indices.cast(np.int64), updates)
     reducers = {"add": ("Sum", "Add", 0.0), "mul": ("Prod", "Mul", 1.0)}
     reducers |= {"max": ("Max", "Max", -math.inf), "min": ("Min", "Min", math.inf)}
     require(reduction in reducers and x.is_float, f"it reduces {x.dtype} by {reduction!r}")

@@ -154,7 +154,7 @@ def pad(
     along = list(range(x.rank)) if axes is None else integers(axes, "axes")
     amounts[:, along] = np.reshape(integers(pads, "amounts"), (2, -1))
     if mode == "constant":
-        return _pad_with(x, *amounts.tolist(), x.like(0 if value is None else value))
+        return _pad_with(x, amounts[0].tolist(), amounts[1].tolist(), x.like(0 if value is None else value))
     x, amounts = x.pad(*np.minimum(amounts, 0).tolist()), np.maximum(amounts, 0)
     if mode == "reflect" and amounts.any() and (amounts < x.shape).all():
         return x.op("Pad", x.build.integers(amounts.ravel()), mode="reflect")

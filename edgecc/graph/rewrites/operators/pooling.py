@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ....arrays import Array
 from ..registry import require, rule
 from ..tensor import Tensor, integers
 from .elementwise import maximum, power, total
@@ -137,5 +138,5 @@ def _pool_by_taps(op_type: str, x: Tensor, axis: int, slide: Slide) -> Tensor:
     terms = [padded.select({axis: tap}) for tap in taps]
     if op_type == "MaxPool":
         return maximum(*terms)
-    counts = np.pad(np.ones(size), (slide.before, slide.after))[np.array(taps)].sum(0)
+    counts: Array = np.pad(np.ones(size), (slide.before, slide.after))[np.array(taps)].sum(0)
     return total(*terms) * (1 / np.maximum(counts, 1)).reshape(-1, *[1] * len(later))

@@ -29,6 +29,8 @@ def matmul(left: Tensor, right: Tensor) -> Tensor:
         product = matmul(left.unsqueeze(0), right)
         return product.squeeze(product.rank - 2)
     rank = max(left.rank, right.rank)
+    if left.shape[-1] == 0:
+        return left.like(np.zeros(left.shape) @ np.zeros(right.shape))
     if _is_matrix(right):
         return dense(left, right.reshape(*right.shape[-2:]).transpose(1, 0)).with_rank(rank)
     if _is_matrix(left):

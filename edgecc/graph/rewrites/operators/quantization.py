@@ -7,7 +7,6 @@ node that reads them can run in integers.
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
@@ -60,8 +59,8 @@ def quantize(
     if x.array is None and _has_kernel(scale, zero_point):
         return x.op("QuantizeLinear", scale.reshape(), zero_point.reshape())
     levels = (x / _spread(scale, x, axis, block_size)).op("Round") + _spread(zero_point, x, axis, block_size)
-    limits = ml_dtypes.iinfo(zero_point.dtype)
-    return levels.op("Max", limits.min).op("Min", limits.max).cast(zero_point.dtype)
+    limits = ir.DataType.from_numpy(zero_point.dtype)
+    return levels.op("Max", int(limits.min)).op("Min", int(limits.max)).cast(zero_point.dtype)
 
 
 @rule("DequantizeLinear", "com.microsoft.DequantizeLinear", note=_NOTE)
@@ -116,7 +115,7 @@ def _qlinear_rule(op_type: str, operands: int) -> Callable[..., Tensor]:
     def qlinear(*inputs: Any, channels_last: int = 0, **attributes: Any) -> Tensor:
         floats = [x.move_axis(-1, 1) if channels_last else x for x in _triples(inputs, *[1] * operands)]
         result = RULES[op_type].function(*floats, **attributes)
-        scale, zero_point = (*inputs[3 * operands :], None)[:2]
+        scale, zero_point = inputs[3 * operands], (*inputs, None)[3 * operands + 1]
         return quantize(result.move_axis(1, -1) if channels_last else result, scale, zero_point or inputs[0].like(0))
 
     return qlinear

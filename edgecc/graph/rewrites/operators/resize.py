@@ -41,8 +41,9 @@ class Method:
 
     def sources(self, axis: Stretch) -> Array:
         """Where each output lies in the input. Nearest uses float32, as runtimes do: it decides their ties."""
-        steps = np.arange(axis.new_size, dtype=np.float32 if self.mode == "nearest" else np.float64)
-        centres, last = (steps + 0.5) / axis.scale - 0.5, axis.size - 1
+        steps: Array = np.arange(axis.new_size, dtype=np.float32 if self.mode == "nearest" else np.float64)
+        centres: Array = (steps + 0.5) / axis.scale - 0.5
+        last = axis.size - 1
         match self.coordinate_transformation_mode:
             case "half_pixel":
                 return centres
@@ -57,7 +58,7 @@ class Method:
             case "tf_half_pixel_for_nn":
                 return (steps + 0.5) / axis.scale
             case "align_corners":
-                return steps * last / max(axis.new_size - 1, 1)
+                return np.asarray(steps * last / max(axis.new_size - 1, 1))
             case "tf_crop_and_resize":
                 start, end = axis.region
                 if axis.new_size == 1:
@@ -95,11 +96,11 @@ class Method:
 
     def _kernel(self, distances: Array) -> Array:
         if self.mode in ("linear", "bilinear"):
-            return np.maximum(1 - distances, 0)
+            return (1 - distances).clip(0)
         require(self.mode == "cubic", f"there is no mode {self.mode!r}")
         a = self.cubic_coeff_a
         near, far = np.polyval([a + 2, -a - 3, 0, 1], distances), np.polyval([a, -5 * a, 8 * a, -4 * a], distances)
-        return np.select([distances <= 1, distances < 2], [near, far])
+        return np.where(distances <= 1, near, np.where(distances < 2, far, 0))
 
 
 _NATIVE = (
