@@ -46,6 +46,12 @@ def test_earlier_output_is_replaced(out):
     assert list(out.parent.iterdir()) == [out]
 
 
+def test_an_infinite_figure_does_not_lock_the_folder(tmp_path):
+    points = [{"latency_ms": ms, "size_bytes": 1, "drop": float("inf"), "built": False} for ms in (1, 2)]
+    write(tmp_path / "out", report=sample_report(trade_offs=points))
+    assert write(tmp_path / "out").trade_offs == ()
+
+
 def test_a_miss_goes_beside_the_earlier_output_until_a_success_clears_it(out):
     before = tree(out)
     missed = Path(write(out, "nearest", missed_report()).folder)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +11,8 @@ from ..precision import Precision
 
 if TYPE_CHECKING:
     from rich.console import Console
+
+_LOG_WIDTH = 200
 
 PATH = click.Path(path_type=Path)
 
@@ -50,13 +51,16 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, 
 
 def print_json(document: Any) -> None:
     """Print a pydantic model, or anything made of them."""
-    from pydantic_core import to_jsonable_python
+    from pydantic_core import to_json
 
-    click.echo(json.dumps(to_jsonable_python(document), indent=2))
+    click.echo(to_json(document, indent=2, ensure_ascii=True, inf_nan_mode="strings").decode())
 
 
 def console(*, stderr: bool = False) -> Console:
     """A console that prints strings as they are: names from a model are never read as markup."""
     from rich.console import Console
 
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    plain = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not plain.is_terminal:
+        plain.width = _LOG_WIDTH
+    return plain

@@ -47,36 +47,42 @@ def apply_interface(
     """A model with the interface asked for, and its input and output ports. `model` is left as it is."""
     edited = model.clone()
     graph = edited.graph
-    splicer = Splicer(graph)
-    if interface.channels_last or interface.input_type or interface.output_type or interface.bake_normalisation:
-        _require_distinct_edges(graph)
     turned = _channels_first_edges(graph) if interface.channels_last else set()
-    _expose_edges(splicer, interface)
-    grids = _grids(model, graph, interface, samples)
-
-    for value in list(graph.inputs):
+    grids: dict[str, Grid] = {}
+    if turned or interface.input_type or interface.output_type or interface.bake_normalisation:
+        _require_distinct_edges(graph)
+        splicer = Splicer(graph)
+        casts = _remove_casts(splicer)
+        grids = _grids(model, graph, interface, samples)
         if interface.bake_normalisation:
             assert preprocessing is not None, "the options refuse --bake-normalisation without --preprocess"
-            value = bake_normalisation(splicer, value, preprocessing)
-        if value.name in turned:
-            value = _take_channels_last(splicer, value)
-        if grid := grids.get(name_of(value)):
-            _take_integers(splicer, value, grid)
-    for value in dict.fromkeys(graph.outputs):
-        if value.name in turned:
-            value = splicer.replace_output(value, partial(_to_channels_last, splicer))
-        if grid := grids.get(name_of(value)):
-            splicer.replace_output(value, partial(_to_integers, splicer, grid))
-    graph.sort()
-    for value in [value for value in graph.initializers.values() if not value.uses() and not value.is_graph_output()]:
-        del graph.initializers[name_of(value)]
-
+            bake_normalisation(splicer, graph.inputs[0], preprocessing)
+        _edit_edges(splicer, turned, grids, casts)
+        splicer.finish()
     if interface.integer_only:
         _require_no_float(graph)
         edited.meta["integer_only"] = True
     if interface.resizable_batch:
         make_resizable(edited)
     return edited, _ports(graph.inputs, turned, grids), _ports(graph.outputs, turned, grids)
+
+
+def _edit_edges(splicer: Splicer, turned: set[str], grids: dict[str, Grid], casts: dict[str, ir.DataType]) -> None:
+    """From the inside out: the layout, then the type."""
+    for value in list(splicer.graph.inputs):
+        if value.name in turned:
+            value = _take_channels_last(splicer, value)
+        if value.name in grids:
+            _take_integers(splicer, value, grids[value.name])
+        elif value.name in casts:
+            splicer.replace_input(value, splicer.cast, casts[value.name].numpy().name)
+    for value in dict.fromkeys(splicer.graph.outputs):
+        if value.name in turned:
+            value = splicer.replace_output(value, partial(_to_channels_last, splicer))
+        if value.name in grids:
+            splicer.replace_output(value, partial(_to_integers, splicer, grids[value.name]))
+        elif value.name in casts:
+            splicer.replace_output(value, partial(splicer.cast, dtype=casts[value.name]))
 
 
 def _is_float(value: ir.Value | None) -> bool:
@@ -122,25 +128,31 @@ def _is_channels_last(edge: ir.Value, is_input: bool) -> bool:
     return False
 
 
-def _expose_edges(splicer: Splicer, interface: Interface) -> None:
-    """Take off the casts that keep a source's half or double precision, where the type is about to change anyway."""
+def _remove_casts(splicer: Splicer) -> dict[str, ir.DataType]:
+    """Make half and double precision edges float32, which all that is spliced in needs. Returns what they were."""
     graph = splicer.graph
-    for value in graph.inputs if interface.input_type or interface.bake_normalisation else ():
-        if _is_float(value) and value.dtype != ir.DataType.FLOAT:
+    casts = {
+        name_of(value): value.dtype
+        for value in (*graph.inputs, *graph.outputs)
+        if value.dtype in (ir.DataType.FLOAT16, ir.DataType.DOUBLE)
+    }
+    for value in graph.inputs:
+        if value.name in casts:
             value.type = ir.TensorType(ir.DataType.FLOAT)
-            for cast in value.consumers():
-                if cast.op_type == "Cast" and cast.outputs[0].dtype == value.dtype:
-                    cast.outputs[0].replace_all_uses_with(value)
-                    remove_dead([cast])
-    for value in dict.fromkeys(graph.outputs if interface.output_type else ()):
-        if _is_float(value) and value.dtype != ir.DataType.FLOAT:
+            for node in value.consumers():
+                if node.op_type == "Cast" and node.outputs[0].dtype == value.dtype:
+                    node.outputs[0].replace_all_uses_with(value)
+                    remove_dead([node])
+    for value in dict.fromkeys(graph.outputs):
+        if value.name in casts:
             splicer.replace_output(value, partial(_uncast, splicer))
+    return casts
 
 
 def _uncast(splicer: Splicer, value: ir.Value) -> ir.Value:
     inner = first_input(value.producer())
     is_free = inner.dtype == ir.DataType.FLOAT and not inner.is_graph_input() and not inner.is_graph_output()
-    return inner if is_free else splicer.node("Cast", inner, to=int(ir.DataType.FLOAT))
+    return inner if is_free else splicer.cast(inner)
 
 
 def _grids(model: ir.Model, graph: ir.Graph, interface: Interface, samples: Samples) -> dict[str, Grid]:

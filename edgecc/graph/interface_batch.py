@@ -37,7 +37,7 @@ def make_resizable(model: ir.Model) -> None:
         expected = expected.astype(np.float64)
         reach = _TOLERANCE * np.ptp(expected[np.isfinite(expected)]) if np.isfinite(expected).any() else 0
         if together[name].shape != expected.shape or not np.allclose(together[name], expected, 0, reach, True):
-            raise InputError(f"in a larger batch, the samples would affect one another's {name!r}", _WAY_OUT)
+            raise InputError(f"the graph does not keep the samples of a larger batch apart in {name!r}", _WAY_OUT)
     model.meta[RESIZABLE_BATCH] = True
 
 

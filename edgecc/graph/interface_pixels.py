@@ -5,6 +5,8 @@
 Where it is exact, this costs nothing: it goes into the first convolution. Otherwise it is one 1x1 convolution.
 """
 
+from functools import partial
+
 import numpy as np
 import onnx_ir as ir
 
@@ -27,8 +29,7 @@ def channel_order(preprocessing: Preprocessing) -> slice:
     return slice(None, None, -1 if preprocessing.colour == "bgr" else 1)
 
 
-def bake_normalisation(splicer: Splicer, image: ir.Value, preprocessing: Preprocessing) -> ir.Value:
-    """Returns the input that takes the place of `image`."""
+def bake_normalisation(splicer: Splicer, image: ir.Value, preprocessing: Preprocessing) -> None:
     if image.dtype != ir.DataType.FLOAT or len(shape_of(image)) != 4:
         raise InputError(
             f"--bake-normalisation needs a float input of rank 4, and {name_of(image)!r} is "
@@ -38,12 +39,14 @@ def bake_normalisation(splicer: Splicer, image: ir.Value, preprocessing: Preproc
     gain, offset = map(np.array, preprocessing.gain_and_offset())
     order = channel_order(preprocessing)
     if (gain == 1).all() and not offset.any() and preprocessing.colour != "bgr":
-        return image
+        return
     if preprocessing.layout == "nchw":
         if _fold_into_scales(image, gain, offset, order):
-            return image
+            return
         if (shift := _fold_into_weights(image, gain, offset, order)) is not None:
-            return splicer.replace_input(image, lambda x: splicer.node("Add", x, shift)) if shift.any() else image
+            if shift.any():
+                splicer.replace_input(image, lambda pixels: splicer.node("Add", pixels, shift))
+            return
 
     inner = grid_after(image)
     inner = inner if inner is not None and inner.dtype == "int8" else None
@@ -55,7 +58,7 @@ def bake_normalisation(splicer: Splicer, image: ir.Value, preprocessing: Preproc
         value = _convolve(splicer, value, gain, offset, order, pixels)
         return splicer.transpose(value, TO_CHANNELS_LAST, inner) if preprocessing.layout == "nhwc" else value
 
-    return splicer.replace_input(image, normalised)
+    splicer.replace_input(image, normalised)
 
 
 def _is_plain_convolution(node: ir.Node, image: ir.Value) -> bool:
@@ -79,7 +82,7 @@ def _fold_into_weights(image: ir.Value, gain: Array, offset: Array, order: slice
         weight = (layer.weight * gain[:, None, None])[:, order]
         bias = layer.bias if is_padded else layer.bias + layer.weight.sum(axis=(2, 3)) @ offset
         set_weights(layer.node, weight.astype(np.float32), bias.astype(np.float32))
-    return (is_padded * offset / gain)[order].astype(np.float32).reshape(1, -1, 1, 1)
+    return np.asarray((is_padded * offset / gain)[order], np.float32).reshape(1, -1, 1, 1)
 
 
 def _fold_into_scales(image: ir.Value, gain: Array, offset: Array, order: slice) -> bool:
@@ -96,7 +99,7 @@ def _fold_into_scales(image: ir.Value, gain: Array, offset: Array, order: slice)
     for node in (*image.consumers(), *readers):
         set_constant_input(node, 1, np.array(grid.scale / gain[0], np.float32))
     for node in convolutions:
-        weights = node.inputs[1] and node.inputs[1].producer()
+        weights = None if node.inputs[1] is None else node.inputs[1].producer()
         assert weights is not None
         stored, scale = constant_of(weights.inputs[0]), constant_of(weights.inputs[1])
         assert stored is not None and scale is not None
@@ -115,15 +118,15 @@ def _convolve(splicer: Splicer, x: ir.Value, gain: Array, offset: Array, order: 
     """Each filter has one tap, so on a scale of its own it is exact in INT8."""
     channels = len(gain)
     taps = np.eye(channels)[order].reshape(channels, channels, 1, 1)
-    geometry = {"kernel_shape": [1, 1], "pads": [0, 0, 0, 0]}
+    convolution = partial(splicer.node, "Conv", kernel_shape=[1, 1], pads=[0, 0, 0, 0])
     if grid is None:
         rounded = np.float16 if splicer.float_precision is Precision.FP16 else np.float32
         weight, bias = (each.astype(rounded).astype(np.float32) for each in (taps * gain.reshape(-1, 1, 1, 1), offset))
-        return splicer.node("Conv", x, weight, bias, **geometry)
+        return convolution(x, weight, bias)
     scale = (np.abs(gain) / _LARGEST_WEIGHT).astype(np.float32)
     stored = (taps * _LARGEST_WEIGHT * np.sign(gain).reshape(-1, 1, 1, 1)).astype(np.int8)
     operands = [
         splicer.node("DequantizeLinear", integers, scale, np.zeros(channels, integers.dtype), axis=0)
         for integers in (stored, np.rint(offset / scale).astype(np.int32))
     ]
-    return splicer.node("Conv", splicer.snap(x, grid), *operands, precision=Precision.INT8, **geometry)
+    return convolution(splicer.snap(x, grid), *operands, precision=Precision.INT8)

@@ -53,7 +53,7 @@ def first_input(node: ir.Node | None) -> ir.Value:
 
 
 class Splicer:
-    """Appends nodes. Sort the graph when done."""
+    """Appends nodes. Call `finish` when done."""
 
     def __init__(self, graph: ir.Graph) -> None:
         self.graph = graph
@@ -99,6 +99,15 @@ class Splicer:
         set_precision(node, precision or self.float_precision)
         self.graph.append(node)
         return node.outputs[0]
+
+    def finish(self) -> None:
+        self.graph.sort()
+        for name, value in list(self.graph.initializers.items()):
+            if not value.uses() and not value.is_graph_output():
+                del self.graph.initializers[name]
+
+    def cast(self, value: ir.Value, dtype: ir.DataType = ir.DataType.FLOAT) -> ir.Value:
+        return self.node("Cast", value, to=int(dtype))
 
     def quantize(self, value: ir.Value, grid: Grid) -> ir.Value:
         return self.node("QuantizeLinear", value, *_parameters(grid))

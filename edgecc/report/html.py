@@ -34,7 +34,7 @@ def render_page(report: Report) -> str:
         wording=wording,
         points=points,
         time_axis=_axis(report.latency.ms, budget_ms or 0, *(point.latency_ms for point in points)),
-        drop_axis=_axis(0.1, report.accuracy.drop, *(point.drop for point in points)),
+        drop_axis=_axis(0.1, report.accuracy.high, *(point.drop for point in points)),
     )
 
 

@@ -17,7 +17,7 @@ GRAPH_FILE = "model.onnx"
 
 
 class _Record(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings")
 
 
 class Miss(_Record):

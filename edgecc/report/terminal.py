@@ -20,7 +20,7 @@ def print_report(report: Report, console: Console) -> None:
     title = f"{Path(report.source.path).name} for {wording.setting_text(report)}"
     _print_line(console, title, "bold")
     print_comparisons(wording.comparisons(report), console)
-    _print_line(console, f"done: {wording.changes_text(report.changes)}")
+    _print_line(console, f"changes: {wording.changes_text(report.changes)}")
     for port, source in zip(report.inputs + report.outputs, report.source.inputs + report.source.outputs, strict=True):
         if port != source:
             _print_line(console, _port_text(port))

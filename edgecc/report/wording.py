@@ -75,7 +75,7 @@ def verified_text(report: Report) -> str:
 
 def miss_text(miss: Miss) -> str:
     option, show = _LIMITS[miss.limit]
-    gate = {"budget_ms": " at the top of its interval", "max_drop": " with one standard error"}.get(miss.limit, "")
+    gate = {"budget_ms": " at the top of its interval", "max_drop": " with a standard error added"}.get(miss.limit, "")
     return f"{option} is {show(miss.wanted)}; the nearest attempt came to {show(miss.reached)}{gate}"
 
 
@@ -86,9 +86,9 @@ def accuracy_comparison(accuracy: Accuracy) -> Comparison:
     drop, high = format_points(accuracy.drop), format_points(accuracy.high)
     known += f"; worst: {accuracy.worst}" if accuracy.worst else ""
     if accuracy.source_score is None or accuracy.artifact_score is None:
-        return Comparison(accuracy.metric, "", f"drop {drop}", f"{high} with one standard error, {known}")
+        return Comparison(accuracy.metric, "", f"drop {drop}", f"{high} with a standard error added, {known}")
     before, after = format_points(accuracy.source_score), format_points(accuracy.artifact_score)
-    return Comparison(accuracy.metric, before, after, f"drop {drop}, {high} with one standard error, {known}")
+    return Comparison(accuracy.metric, before, after, f"drop {drop}, {high} with a standard error added, {known}")
 
 
 def comparisons(report: Report) -> list[Comparison]:

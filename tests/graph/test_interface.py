@@ -112,6 +112,14 @@ def test_a_half_precision_source_can_have_integer_edges():
     assert result.error(model, samples_for(model)[0]) < 0.02
 
 
+def test_a_half_precision_source_stays_so_when_channels_last():
+    model = network(kind="float16")
+    result = compiled(model, channels_last=True)
+    assert [port.dtype for port in result.adapter.inputs + result.adapter.outputs] == ["float16"] * 2
+    assert result.artifact.count("TRANSPOSE") == 0
+    assert result.error(model, samples_for(model)[0]) < 2e-3
+
+
 def test_a_sources_own_integers_pass_through_and_their_scales_are_reported():
     text = "g (int8[1,8] x) => (y) { d = DequantizeLinear(x, a, z)  t = Tanh(d)  y = QuantizeLinear(t, b, z) }"
     model = normalised(text, a=0.03125, b=0.015625, z=np.int8(3))

@@ -5,7 +5,6 @@ from tests.reports import missed_report, sample_report
 
 def printed(report):
     terminal = console()
-    terminal.width = 120
     with terminal.capture() as capture:
         print_report(report, terminal)
     return " ".join(capture.get().split())
@@ -31,7 +30,7 @@ def test_a_miss_says_how_close_it_came_and_what_would_help():
 
 def test_changes_are_summarised_by_technique():
     changes = [{"technique": "cp", "kind": "form", "where": name, "what": "rank 8", "damage": 0} for name in "abc"]
-    assert "done: cp on 3 layers" in printed(sample_report(changes=changes))
+    assert "changes: cp on 3 layers" in printed(sample_report(changes=changes))
 
 
 def test_names_from_the_model_stay_text():
