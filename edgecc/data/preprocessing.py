@@ -123,7 +123,7 @@ def _number(key: str, text: str) -> float:
 def _for_each_channel(key: str, values: tuple[float, ...], channels: int) -> tuple[float, ...]:
     if len(values) not in (1, channels):
         raise InputError(
-            f"--preprocess gives {len(values)} values of {key}, and the input has {channels} channel{'s' * (channels > 1)}",
+            f"--preprocess gives {len(values)} values of {key}, for a {channels}-channel input",
             f"Give one for all channels, as in {key}=0.5, or one for each.",
         )
     return values * (channels // len(values))

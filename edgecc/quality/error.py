@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 # A point is an error of 1% of a channel's variance, which is 20 dB.
 _POINTS = 100.0
-# A longer axis, beside others, holds anchors or words. Each alone is seen too seldom to judge, so neighbours are pooled.
+# A longer axis, beside others, holds anchors or words. Each is seen too seldom to judge, so neighbours are pooled.
 _MOST_CHANNELS = 1024
 _POOLS = 128
 _DISCRETE = ("bool", "int32", "int64", "uint32", "uint64")

@@ -6,7 +6,12 @@ from typing import TYPE_CHECKING
 
 from ..errors import InputError
 from ..plugins import unknown_name
+from .boxes import Boxes
+from .cosine import Cosine
+from .custom import Custom
+from .detections import FORMATS
 from .error import ErrorFloor
+from .masks import Masks
 from .survey import Survey
 from .top1 import Top1, score_vectors
 
@@ -16,6 +21,7 @@ if TYPE_CHECKING:
     from ..data.samples import Samples
     from .metric import Metric
 
+_NAMES = ("top1", *(f"boxes:{form}" for form in FORMATS), "masks", "cosine", "error", "module:function")
 _RESHAPING = ("Identity", "Reshape", "Transpose", "Cast", "QuantizeLinear", "DequantizeLinear")
 
 
@@ -28,11 +34,19 @@ def choose_metric(name: str | None, model: ir.Model, samples: Samples, *, counte
     name = name or ("top1" if _is_classifier(survey) else "error")
     if name == "error":
         return ErrorFloor(survey)
+    if name not in _NAMES and ":" not in name:
+        raise unknown_name("metric", name, _NAMES)
     if samples.seeded:
         raise InputError(f"--metric {name} needs real samples", "Add --data, or leave --metric out.")
     if name == "top1":
         return Top1.suiting(survey, counted)
-    raise unknown_name("metric", name, ["top1", "error"])
+    if name == "masks":
+        return Masks(survey)
+    if name == "cosine":
+        return Cosine(survey)
+    if name.startswith("boxes:"):
+        return Boxes(name.removeprefix("boxes:"), survey)
+    return Custom(name, survey)
 
 
 def _is_classifier(survey: Survey) -> bool:

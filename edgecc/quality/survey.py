@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -31,11 +32,19 @@ class Survey:
         """The outputs that have a gradient: floats of a fixed shape."""
         return [port for port in self.ports if port.dtype.startswith("float") and min(port.shape, default=1) > 0]
 
+    @property
+    def picture_size(self) -> tuple[int, int]:
+        """The height and width of the model's largest input, or zeros if it is no picture."""
+        shape = max((port.shape for port in ports_of(self.model.graph.inputs)), key=math.prod)
+        if len(shape) != 4:
+            return 0, 0
+        return (shape[2], shape[3]) if shape[1] <= shape[3] else (shape[1], shape[2])
+
     @cached_property
     def outputs(self) -> list[Feed]:
         from ..graph.reference import Reference
 
-        reference = Reference(self.model, optimise=False)
+        reference = Reference(self.model)
         outputs, held_bytes = [], 0
         for feed in self.samples.take(_MOST_SAMPLES):
             outputs.append(reference.run(feed))

@@ -1,0 +1,49 @@
+"""How far embeddings turn: one minus their cosine with the source's, for the worst output."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..arrays import Array
+from .accuracy import Accuracy, mean_and_error
+from .scorer import Pairs, Scorer
+from .survey import Survey
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Cosine(Scorer):
+    name = "cosine"
+
+    def __init__(self, survey: Survey) -> None:
+        self._outputs = [port.name for port in survey.dense_ports if math.prod(port.shape) > 1]
+        if not self._outputs:
+            raise survey.unsuitable(self.name, "a float output with more than one element")
+
+    def residual(self, source: Mapping[str, Tensor], other: Mapping[str, Tensor]) -> Tensor:
+        import torch
+
+        def direction(values: Tensor) -> Tensor:
+            return torch.nn.functional.normalize(values.flatten(1).float())
+
+        turns = [direction(other[name]) - direction(source[name]) for name in self._outputs]
+        return torch.cat(turns, dim=1) / math.sqrt(len(turns))
+
+    def _score(self, outputs: Pairs, labels: Array | None) -> Accuracy:
+        drops = np.array([[_drop(source[name], other[name]) for name in self._outputs] for source, other in outputs])
+        results = {name: mean_and_error(column) for name, column in zip(self._outputs, drops.T, strict=True)}
+        worst = max(results, key=lambda name: sum(results[name]))
+        return self._accuracy(*results[worst], len(drops), repr(worst))
+
+
+def _drop(source: Array, other: Array) -> float:
+    if np.array_equal(source, other):
+        return 0.0
+    expected, got = source.ravel().astype(np.float64), other.ravel().astype(np.float64)
+    lengths = float(np.linalg.norm(expected) * np.linalg.norm(got))
+    return 100 * max(0.0, 1 - float(expected @ got) / lengths) if lengths else 100.0
