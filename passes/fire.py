@@ -83,9 +83,9 @@ class SubstituteFire(PolishedTechnique[Fire]):
         parts, _ = polish(structure, parts, rounds)
         whitened, is_point = structure.whitened, structure.is_point
         squeeze, point, wide = structure.weights(parts)
-        bias = problem.bias_for(whitened.weight(structure.compose(parts)))
+        dense = whitened.weight(structure.compose(parts))
         weights = [squeeze * whitened.length, point, wide]
-        return _module(problem.shape, form, weights, bias, is_point)
+        return replace(_module(problem.shape, form, weights, problem.bias_for(dense), is_point), dense=dense)
 
     def rehearse(self, shape: LayerShape, form: Form) -> Fitted:
         assert isinstance(form, Fire)

@@ -49,7 +49,8 @@ class NarrowTable(LowRank):
                 Move("Reshape", flat, (0, np.array(flat, np.int64))),
                 widen,
                 Move("Reshape", wide, (2, np.array(wide, np.int64))),
-            )
+            ),
+            chain.dense,
         )
 
 
@@ -76,13 +77,7 @@ class FactorizeSVD(LayerTechnique[LowRank]):
     def propose(self) -> Iterator[Choice]:
         yield from super().propose()
         for table in self._tables.values():
-            problem = table_problem(self.study, table)
-            indices_shape = shape_of(table.node.inputs[1])
-            errors = {NarrowTable(form.rank, indices_shape): error for form, error in self.estimate(problem).items()}
-            if errors:
-                middle = list(errors)[len(errors) // 2]
-                scale = self.measure(table, self.fit(problem, middle)) / max(errors[middle], 1e-30)
-                yield from self.choices(table, {form: scale * error for form, error in errors.items()})
+            yield from self.choices(table, table_problem(self.study, table))
 
     def trial(self, choice: Choice) -> float:
         if not isinstance(choice.setting, NarrowTable):
@@ -92,6 +87,8 @@ class FactorizeSVD(LayerTechnique[LowRank]):
 
     def estimate(self, problem: LayerProblem) -> Mapping[LowRank, float]:
         forms = self.ladder(problem.shape, LowRank)
+        if table := self._tables.get(problem.name):
+            forms = [NarrowTable(form.rank, shape_of(table.node.inputs[1])) for form in forms]
         if not forms:
             return {}
         outputs = Axis(problem.statistics.gradient)
@@ -102,7 +99,8 @@ class FactorizeSVD(LayerTechnique[LowRank]):
         outputs = Axis(problem.statistics.gradient)
         directions = _principal_outputs(problem, outputs)[1][: form.rank]
         first, second = directions @ outputs.root.T @ problem.weight, outputs.colour(directions).T
-        chain = Fitted.chain(factors_of(form, problem.shape), [first, second], problem.bias_for(second @ first))
+        dense = second @ first
+        chain = Fitted.chain(factors_of(form, problem.shape), [first, second], problem.bias_for(dense), dense)
         return form.steps(chain) if isinstance(form, NarrowTable) else chain
 
     def rehearse(self, shape: LayerShape, form: Form) -> Fitted:

@@ -111,7 +111,8 @@ class TransferFilters(LayerTechnique[Transfer]):
 
     def fit(self, problem: LayerProblem, form: Transfer, rounds: int) -> Fitted:
         twins = _Twins.of(problem, form.turn, list(_pairs(problem, form.turn, 0))[: form.rank])
-        return twins.steps(problem.shape, problem.bias_for(twins.weight()))
+        dense = twins.weight()
+        return replace(twins.steps(problem.shape, problem.bias_for(dense)), dense=dense)
 
     def rehearse(self, shape: LayerShape, form: Form) -> Fitted:
         assert isinstance(form, Transfer)

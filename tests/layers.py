@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from edgecc.data.samples import Samples
+from edgecc.graph.layers import layers_of
 from edgecc.graph.torch_graph import TorchGraph
 from edgecc.quality.metric import damage
 from edgecc.search.study import Study
@@ -46,3 +47,19 @@ def fresh_damage(source, model):
     """On samples that nothing was fitted to."""
     (batch,) = correlated_samples(source, 64, seed=1).batches(64)
     return float(damage(SquaredError(), TorchGraph(source).run(batch), TorchGraph(model).run(batch)))
+
+
+def residual_network(blocks):
+    """A stem, then `first0`, `second0` and a shortcut for each block, then a pooled `head`."""
+    lines, weights = ["[stem] s = Conv<pads=[1,1,1,1]>(x, stem_w)  v0 = Relu(s)"], {"stem_w": seeded(16, 4, 3, 3)}
+    for n in range(blocks):
+        lines.append(f"[first{n}] a{n} = Conv<pads=[1,1,1,1]>(v{n}, u{n})  b{n} = Relu(a{n})")
+        lines.append(f"[second{n}] c{n} = Conv<pads=[1,1,1,1]>(b{n}, w{n})  d{n} = Add(c{n}, v{n})")
+        lines.append(f"v{n + 1} = Relu(d{n})")
+        weights |= {f"u{n}": seeded(16, 16, 3, 3, seed=2 * n), f"w{n}": seeded(16, 16, 3, 3, seed=2 * n + 1)}
+    lines.append(f"p = GlobalAveragePool(v{blocks})  f = Flatten(p)  [head] y = Gemm<transB=1>(f, head_w)")
+    return normalised(f"g (float[1,4,6,6] x) => (y) {{ {' '.join(lines)} }}", head_w=seeded(10, 16), **weights)
+
+
+def weights_of(model):
+    return {layer.name: layer.weight.copy() for layer in layers_of(model)}

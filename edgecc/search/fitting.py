@@ -71,13 +71,21 @@ class Fitted:
     """The steps that replace a layer. The last gives its output."""
 
     steps: tuple[Factor | Move, ...]
+    dense: Tensor | None = None
+    """The one weight that the steps amount to, where they were fitted."""
 
     @classmethod
-    def chain(cls, shapes: Sequence[LayerShape], weights: Sequence[Tensor], bias: Tensor) -> "Fitted":
+    def chain(
+        cls,
+        shapes: Sequence[LayerShape],
+        weights: Sequence[Tensor],
+        bias: Tensor | None = None,
+        dense: Tensor | None = None,
+    ) -> "Fitted":
         *inner, last = (
             Factor(shape, weight.reshape(shape.weight_shape)) for shape, weight in zip(shapes, weights, strict=True)
         )
-        return cls((*inner, replace(last, bias=bias)))
+        return cls((*inner, replace(last, bias=bias)), dense)
 
     def replace(self, node: ir.Node) -> None:
         """Take the node's place. The last step inherits its name and its output's name."""

@@ -1,7 +1,7 @@
 """Recovery by least squares: each layer in turn learns to give the source's output from what it is now really fed."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from itertools import accumulate, islice
 
@@ -22,7 +22,7 @@ from .refit_frontier import Frontier, bytes_of, live_values
 from .refit_targets import Target
 from .statistics import LayerStatistics, PatchMoments
 from .statistics_covariance import Covariance
-from .statistics_patches import as_images, as_rows
+from .statistics_patches import as_images, as_rows, mixed
 from .study import Study
 from .technique import FormTechnique
 from .workload import work_of
@@ -71,7 +71,7 @@ class Refit(ir.passes.InPlacePass):
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         study = self._study
-        affected = _affected(model, study.model, self._forms) - study.frozen
+        affected = affected_nodes(model, study.model, self._forms) - study.frozen
         for node in list(model.graph):
             if node.name in self._forms and (table := table_of(node)):
                 technique, form = self._forms[table.name]
@@ -133,13 +133,13 @@ class _Walk:
         pairs = self._pairs(layer, target, live)
         held_out = list(islice(pairs, math.ceil(len(self._frontiers) * _HELD_OUT_SHARE)))
         samples = max(1, len(self._frontiers) - len(held_out)) * self._batch_size
+        observed = study.statistics[target.source.name]
         weight, bias = torch.tensor(layer.weight).flatten(1), torch.tensor(layer.bias)
         moments = PatchMoments(shape, samples, _ROWS_PER_INPUT[study.effort], study.seed, baseline=weight)
         for inputs, wanted in pairs if len(self._frontiers) > 1 else held_out:
-            moments.add(inputs, wanted)
+            moments.add(inputs, wanted, observed.mixing)
         cross, mean, error = moments.cross(), moments.mean(), moments.target_mean()
-        gradient = target.narrowed(study.statistics[target.source.name].gradient)
-        statistics = LayerStatistics(mean, moments.covariance(), gradient)
+        statistics = LayerStatistics(mean, moments.covariance(), target.narrowed(observed.gradient), observed.mixing)
         problem = LayerProblem(layer.name, shape, weight, error if moments.rows > 1 else bias, statistics)
         better = weight + _best_step(problem, statistics.covariance, cross, held_out)
         return replace(problem, weight=better, bias=problem.bias_for(better)), held_out[0][0]
@@ -171,7 +171,7 @@ def _best_step(
     problem: LayerProblem, covariance: Covariance, cross: Tensor, held_out: list[tuple[Tensor, Tensor]]
 ) -> Tensor:
     """The ridge regression of the layer's error on its input, as damped and as long as held-out samples favour."""
-    shape, gradient = problem.shape, problem.statistics.gradient
+    shape, gradient, mixing = problem.shape, problem.statistics.gradient, problem.statistics.mixing
     inputs = torch.cat([as_images(each, shape.dense) for each, _ in held_out])
     wanted = torch.cat([as_rows(each, shape.dense) for _, each in held_out])
     error = wanted - as_rows(apply(Factor(shape, problem.weight, problem.bias), inputs), dense=False)
@@ -181,6 +181,8 @@ def _best_step(
         centring = problem.bias_for(problem.weight + step) - problem.bias
         change = as_rows(apply(Factor(shape, step, centring), inputs), dense=False)
         weighted = change @ gradient
+        if mixing is not None:
+            weighted = mixed(mixing @ mixing, weighted)
         agreement, size = float((weighted * error).sum()), float((weighted * change).sum())
         length = min(max(agreement / size, 0.0), 1.25) if size > 0 else 0.0
         gain = length * (2 * agreement - length * size)
@@ -191,7 +193,7 @@ def _best_step(
     return best
 
 
-def _affected(model: ir.Model, source: ir.Model, forms: Forms) -> set[str]:
+def affected_nodes(model: ir.Model, source: ir.Model, forms: Collection[str] = ()) -> set[str]:
     """The nodes that are to get a form, differ from the source's, or follow one that does."""
 
     def reads(node: ir.Node) -> list[object]:

@@ -2,7 +2,8 @@
 
 A weight error E costs about trace(G E S E^T) / 2. S is the covariance of the layer's input patches. G is the curvature
 of the objective in the layer's output, summed over positions; random projections of the residual, backpropagated,
-have it as their covariance.
+have it as their covariance. Near a pooled output, errors at neighbouring positions add up and do not average out, so S
+is taken over patches that are blended as far as the gradients at their positions go together.
 """
 
 from __future__ import annotations
@@ -19,11 +20,11 @@ from torch import Tensor
 from ..arrays import Feed
 from ..graph.layers import Layer, layers_of
 from ..graph.torch_graph import Inputs, TorchGraph
-from ..graph.values import name_of
 from ..options import Effort
 from ..progress import track
-from .statistics_covariance import Covariance, damped
-from .statistics_patches import PatchMoments, as_rows
+from .statistics_covariance import Covariance
+from .statistics_gradients import GradientMoments
+from .statistics_patches import PatchMoments
 from .workload import work_of
 
 if TYPE_CHECKING:
@@ -34,8 +35,6 @@ __all__ = ["LayerStatistics", "PatchMoments", "observe"]
 _SAMPLES = {Effort.QUICK: 64, Effort.NORMAL: 160, Effort.THOROUGH: 384}
 _MACS = {Effort.QUICK: 1e11, Effort.NORMAL: 8e11, Effort.THOROUGH: 4e12}
 _FEWEST_SAMPLES = 24
-_GRADIENT_DAMPING = 0.1
-_GRADIENT_ROWS_PER_BATCH = 2048
 _MOST_OUTPUTS = 8192
 
 
@@ -47,6 +46,8 @@ class LayerStatistics:
     """S, centred: a new bias absorbs the mean of any error."""
     gradient: Tensor
     """G: [out, out]."""
+    mixing: Tensor | None = None
+    """[positions, positions]: how patches were blended before S was taken, so that it weighs errors as they add up."""
 
     def damage(self, weight_error: Tensor) -> float:
         """The expected damage of adding this error, shaped like the weight, once the bias has been corrected."""
@@ -68,25 +69,24 @@ def observe(study: Study) -> dict[str, LayerStatistics]:
     size = observer.graph.batch_size(backward=True)
     for batch in track(samples.batches(size), "Observing layers", math.ceil(len(samples) / size)):
         observer.add(batch)
-    return {layer.name: observer.statistics(layer) for layer in layers}
+    return observer.statistics()
 
 
 class _Observer:
     def __init__(self, study: Study, layers: Sequence[Layer], samples: int) -> None:
         self._objective = study.objective
         self.graph = TorchGraph(study.model)
-        self._layers = {layer.name: layer for layer in layers}
-        self._samples = samples
         self._generator = torch.Generator().manual_seed(study.seed)
         self._moments = {layer.name: PatchMoments(layer.shape, samples, seed=study.seed) for layer in layers}
-        self._gradients = {layer.name: torch.zeros(2 * (layer.shape.out_channels,)) for layer in layers}
+        self._gradients = {layer.name: GradientMoments(layer.shape, self._generator) for layer in layers}
 
     def add(self, feeds: Feed) -> None:
+        seen: dict[str, Tensor] = {}
+
         def watch(node: ir.Node, inputs: Inputs, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
-            layer = self._layers.get(name_of(node))
-            if layer is not None and inputs[0] is not None:
-                self._moments[layer.name].add(inputs[0])
-                outputs[0].requires_grad_().register_hook(lambda gradient: self._add_gradient(layer, gradient))
+            if node.name in self._gradients and inputs[0] is not None:
+                seen[node.name] = inputs[0]
+                outputs[0].requires_grad_().register_hook(self._gradients[node.name].add)
             return outputs
 
         with torch.enable_grad():
@@ -95,20 +95,15 @@ class _Observer:
             if residual.requires_grad:
                 signs = torch.randint(2, residual.shape, generator=self._generator) * 2.0 - 1
                 torch.autograd.backward(residual, signs)
+        for name, inputs in seen.items():
+            self._moments[name].add(inputs, mixing=self._gradients[name].mixing())
 
-    def statistics(self, layer: Layer) -> LayerStatistics:
-        moments = self._moments.pop(layer.name)
-        gradient = damped(self._gradients.pop(layer.name) / self._samples, _GRADIENT_DAMPING)
-        return LayerStatistics(moments.mean(), moments.covariance(), gradient)
-
-    def _add_gradient(self, layer: Layer, gradient: Tensor) -> None:
-        rows = as_rows(gradient, layer.shape.dense)
-        total = len(rows)
-        if total > _GRADIENT_ROWS_PER_BATCH:
-            # A few positions may hold most of the gradient, as round a detected box, so draw them by their weight.
-            weights = rows.square().sum(dim=1)
-            if not weights.any():
-                return
-            drawn = torch.multinomial(weights, _GRADIENT_ROWS_PER_BATCH, replacement=True, generator=self._generator)
-            rows = rows[drawn] * (weights.sum() / (weights[drawn, None] * _GRADIENT_ROWS_PER_BATCH)).sqrt()
-        self._gradients[layer.name].addmm_(rows.T, rows)
+    def statistics(self) -> dict[str, LayerStatistics]:
+        found = {}
+        for name, moments in self._moments.items():
+            if moments.rows:
+                gradients = self._gradients.pop(name)
+                found[name] = LayerStatistics(
+                    moments.mean(), moments.covariance(), gradients.among_channels(), gradients.mixing()
+                )
+        return found

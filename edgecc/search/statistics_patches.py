@@ -46,6 +46,11 @@ def patches_at(images: Tensor, shape: LayerShape, positions: Tensor) -> Tensor:
     return gathered.view(len(positions), window.taps, channels).mT.flatten(1)
 
 
+def mixed(mixing: Tensor, rows: Tensor) -> Tensor:
+    """Blend the rows of each sample, whose positions are the columns of `mixing`."""
+    return (mixing @ rows.unflatten(0, (-1, mixing.shape[1]))).flatten(0, 1)
+
+
 class PatchMoments:
     """The mean and covariance of a layer's input patches, and their covariance with a target if one is given.
 
@@ -65,44 +70,56 @@ class PatchMoments:
             wanted = min(wanted, _MOST_SAMPLED_NUMBERS / (self._width * shape.groups))
         self._share = min(1.0, wanted / (samples * shape.positions))
         self._generator = torch.Generator().manual_seed(seed)
-        self._waiting: list[tuple[Tensor, Tensor]] = []
-        self._kept: list[Tensor] = []
+        self._waiting: list[tuple[Tensor, Tensor, Tensor]] = []
+        self._kept: list[tuple[Tensor, Tensor]] = []
         # Sums are taken about the first patches' mean, so that a large mean does not swamp a small variance.
         self._centre = self._sum = self._target_sum = self._products = self._cross = torch.zeros(())
+        self._mass = 0.0
         self.rows = 0
 
-    def add(self, inputs: Tensor, targets: Tensor | None = None) -> None:
-        """Take a batch of the layer's inputs, and of targets shaped like its outputs."""
+    def add(self, inputs: Tensor, targets: Tensor | None = None, mixing: Tensor | None = None) -> None:
+        """Take a batch of the layer's inputs, and of targets shaped like its outputs.
+
+        With `mixing`, [positions, positions], each row is that blend of one sample's patches, and of its targets.
+        """
         shape = self._shape
-        images = as_images(inputs.detach(), shape.dense)
+        images = as_images(inputs.detach(), shape.dense).float()
         total = len(images) * math.prod(shape.output_size)
-        positions = torch.randperm(total, generator=self._generator)[: math.ceil(total * self._share)].sort().values
-        patches = patches_at(images, shape, positions).float()
-        wanted = patches[:, :0] if targets is None else as_rows(targets, shape.dense)[positions].float()
-        self._waiting.append((patches, wanted))
-        if sum(len(each) for each, _ in self._waiting) >= min(_ROWS_PER_PRODUCT, self._width):
+        wanted = torch.zeros(total, 0) if targets is None else as_rows(targets, shape.dense).float()
+        if mixing is None:
+            positions = self._drawn(total)
+            rows = patches_at(images, shape, positions), wanted[positions], torch.ones(len(positions), 1)
+        else:
+            blend = mixing[self._drawn(len(mixing))]
+            patches = patches_at(images, shape, torch.arange(total))
+            rows = mixed(blend, patches), mixed(blend, wanted), mixed(blend, torch.ones(total, 1))
+        self._waiting.append(rows)
+        self.rows += len(rows[0])
+        if sum(len(each[0]) for each in self._waiting) >= min(_ROWS_PER_PRODUCT, self._width):
             self._flush()
 
     def mean(self) -> Tensor:
         """[in x height x width]."""
         self._flush()
-        return (self._centre + self._sum / self.rows).flatten()
+        return (self._centre + self._sum / self._mass).flatten()
 
     def target_mean(self) -> Tensor:
         self._flush()
-        return self._target_sum.flatten() / self.rows
+        return self._target_sum.flatten() / self._mass
 
     def covariance(self, caution: float = 1.0) -> Covariance:
         """The centred covariance, shrunk the more for greater `caution`. Ask once, last: it takes over the sums."""
         self._flush()
-        offset = self._sum / self.rows
+        offset = self._sum / self._mass
         if not self._full:
-            rows, self._kept = torch.cat(self._kept, dim=1), []
-            return sampled(rows.sub_(offset), caution)
-        matrix, self._products = self._products.div_(self.rows), torch.zeros(())
+            rows = torch.cat([patches.addcmul_(ones, offset, value=-1) for patches, ones in self._kept], dim=1)
+            self._kept = []
+            return sampled(rows, caution)
+        matrix, self._products = self._products, torch.zeros(())
         for start in range(_BLOCK, self._width, _BLOCK):
             matrix[:, :start, start : start + _BLOCK] = matrix[:, start : start + _BLOCK, :start].mT
-        return shrunk(matrix.baddbmm_(offset.mT, offset, alpha=-1), self._shape.window.taps, self.rows, caution)
+        matrix.baddbmm_(self._sum.mT, offset, alpha=-1).div_(self.rows)
+        return shrunk(matrix, self._shape.window.taps, self.rows, caution)
 
     def cross(self, caution: float = 1.0) -> Tensor:
         """[groups, out / groups, D]: the targets' covariance with the patches, shrunk toward zero as `covariance` is.
@@ -110,28 +127,33 @@ class PatchMoments:
         `covariance().solve(cross())` is thus a ridge regression.
         """
         self._flush()
-        centred = (self._cross - self._target_sum.mT @ self._sum / self.rows) / self.rows
+        centred = (self._cross - self._target_sum.mT @ self._sum / self._mass) / self.rows
         return centred * (1 - shrinkage(self._width, self.rows, caution))
+
+    def _drawn(self, total: int) -> Tensor:
+        return torch.randperm(total, generator=self._generator)[: math.ceil(total * self._share)].sort().values
 
     def _flush(self) -> None:
         if not self._waiting:
             return
         groups = self._shape.groups
-        patches, targets = (_by_group(torch.cat(parts), groups) for parts in zip(*self._waiting, strict=True))
+        # `ones` is what blending has made of a constant: how much of the mean each row holds.
+        patches, targets, ones = (torch.cat(parts) for parts in zip(*self._waiting, strict=True))
+        patches, targets = _by_group(patches, groups), _by_group(targets, groups)
         self._waiting = []
         if self._baseline is not None:
             targets.baddbmm_(patches, self._baseline.reshape(groups, -1, self._width).mT, alpha=-1)
-        if not self.rows:
-            self._centre = patches.mean(dim=1, keepdim=True)
+        if not self._mass:
+            self._centre = ones.T @ patches / ones.square().sum()
             self._cross = torch.zeros(groups, targets.shape[2], self._width)
             self._products = torch.zeros(groups, self._width, self._width) if self._full else torch.zeros(())
-        patches -= self._centre
-        self.rows += patches.shape[1]
-        self._sum = self._sum + patches.sum(dim=1, keepdim=True)
-        self._target_sum = self._target_sum + targets.sum(dim=1, keepdim=True)
+        patches.addcmul_(ones, self._centre, value=-1)
+        self._mass += float(ones.square().sum())
+        self._sum = self._sum + ones.T @ patches
+        self._target_sum = self._target_sum + ones.T @ targets
         self._cross.baddbmm_(targets.mT, patches)
         if not self._full:
-            self._kept.append(patches)
+            self._kept.append((patches, ones))
             return
         # The matrix is symmetric, so only the blocks on and below its diagonal are summed.
         for start in range(0, self._width, _BLOCK):

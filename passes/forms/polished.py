@@ -64,5 +64,7 @@ class PolishedTechnique(LayerTechnique[F]):
         structure, parts, _ = self.solve(problem, form, rounds)
         whitened = structure.whitened
         first, *rest = structure.weights(parts)
-        bias = problem.bias_for(whitened.weight(structure.compose(parts)))
-        return Fitted.chain(factors_of(form, problem.shape), [first * whitened.length, *rest], bias)
+        dense = whitened.weight(structure.compose(parts))
+        return Fitted.chain(
+            factors_of(form, problem.shape), [first * whitened.length, *rest], problem.bias_for(dense), dense
+        )

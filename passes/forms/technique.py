@@ -4,14 +4,14 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Generic, TypeVar, cast
-
-import torch
+from weakref import WeakKeyDictionary
 
 from edgecc.graph.layers import Layer, LayerShape, layers_of
 from edgecc.options import Effort
 from edgecc.progress import track
 from edgecc.search.choices import Choice, Form, Kind, Variable
 from edgecc.search.fitting import Fitted, LayerProblem, seeded_weight
+from edgecc.search.statistics import LayerStatistics
 from edgecc.search.study import Study
 
 F = TypeVar("F", bound=Form)
@@ -21,6 +21,10 @@ _TRIAL_ROUNDS = {Effort.QUICK: 16, Effort.NORMAL: 32, Effort.THOROUGH: 64}
 _FINAL_ROUNDS = {Effort.QUICK: 32, Effort.NORMAL: 80, Effort.THOROUGH: 200}
 # What a form may keep of a layer's weights. The steps are even in the logarithm, as damage roughly is.
 _SMALLEST_SHARE, _LARGEST_SHARE, _STEPS = 0.06, 0.85, 14
+_EXACT_SHARE = 1e-5
+
+# A layer's measured damage over its estimated, found by the first technique to need it.
+_scales: WeakKeyDictionary[LayerStatistics, float] = WeakKeyDictionary()
 
 
 class LayerTechnique(ABC, Generic[F]):
@@ -47,11 +51,22 @@ class LayerTechnique(ABC, Generic[F]):
         layers = [layer for layer in self._layers.values() if layer.shape.groups == 1 and self.suits(layer.shape)]
         for layer in track(layers, f"Proposing {self.name} forms"):
             if layer.name not in self.study.frozen and layer.name in self.study.statistics:
-                yield from self.choices(layer, self.estimate(self.problem(layer)))
+                yield from self.choices(layer, self.problem(layer))
 
-    def choices(self, layer: Layer, damages: Mapping[F, float]) -> list[Choice]:
+    def choices(self, layer: Layer, problem: LayerProblem) -> list[Choice]:
+        """The estimates, scaled by one measurement: statistics rank errors better than they size them."""
+        damages = self.estimate(problem)
+        if damages and problem.statistics not in _scales:
+            fitted = self.fit(problem, list(damages)[len(damages) // 2], rounds=0)
+            assert fitted.dense is not None
+            # The floor stops a form that happens to be exact from scaling all the others by its rounding error.
+            floor = _EXACT_SHARE * problem.damage(0 * problem.weight) + 1e-30
+            _scales[problem.statistics] = (self.measure(layer, fitted) + floor) / (problem.damage(fitted.dense) + floor)
         variable = Variable(Kind.FORM, layer.name)
-        return [Choice(variable, self.name, form, max(damage, 0.0)) for form, damage in damages.items()]
+        return [
+            Choice(variable, self.name, form, max(damage, 0.0) * _scales[problem.statistics])
+            for form, damage in damages.items()
+        ]
 
     def problem(self, layer: Layer) -> LayerProblem:
         return LayerProblem.of(layer, self.study.statistics[layer.name])
@@ -72,7 +87,10 @@ class LayerTechnique(ABC, Generic[F]):
 
     def rehearse(self, shape: LayerShape, form: Form) -> Fitted:
         shapes = factors_of(form, shape)
-        return Fitted.chain(shapes, [seeded_weight(each) for each in shapes], torch.zeros(shape.out_channels))
+        return Fitted.chain(
+            shapes,
+            [seeded_weight(each) for each in shapes],
+        )
 
     def ladder(self, shape: LayerShape, form_at: Callable[[int], F]) -> list[F]:
         """Forms at ranks on the device's step, from a sliver of the layer's weights to nearly all of them."""
