@@ -20,6 +20,14 @@ def activation_type(precision: Precision) -> np.dtype[Any]:
     return np.dtype(np.int16 if precision is Precision.INT16X8 else np.int8)
 
 
+def _weight_type(precision: Precision) -> np.dtype[Any]:
+    return np.dtype({Precision.FP32: "f4", Precision.FP16: "f2"}.get(precision, "i1"))
+
+
+def _bias_type(precision: Precision) -> np.dtype[Any]:
+    return np.dtype("i8" if precision is Precision.INT16X8 else "i4" if precision.is_static else "f4")
+
+
 def blank_constant(name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Tensor:
     """A constant of zeros that takes no memory."""
     return Tensor(name, shape, dtype, np.broadcast_to(np.zeros((), dtype), shape))
@@ -36,16 +44,14 @@ def blank_layer(shape: LayerShape, precision: Precision = Precision.FP32, algori
         op, weight = Op.DEPTHWISE_CONV, (1, height, width, out_channels)
     else:
         op, weight = Op.CONV, (out_channels, height, width, group_channels)
-    weight_type = np.dtype({Precision.FP32: "f4", Precision.FP16: "f2"}.get(precision, "i1"))
-    bias_type = np.dtype("i8" if precision is Precision.INT16X8 else "i4" if precision.is_static else "f4")
 
     def image(name: str, size: tuple[int, int], channels: int) -> Tensor:
         return Tensor(name, (shape.batch, *(() if shape.dense else size), channels), activation_type(precision))
 
     inputs = (
         image("input", shape.input_size, shape.in_channels),
-        blank_constant("weight", weight, weight_type),
-        blank_constant("bias", (out_channels,), bias_type),
+        blank_constant("weight", weight, _weight_type(precision)),
+        blank_constant("bias", (out_channels,), _bias_type(precision)),
     )
     output = image("output", shape.output_size, out_channels)
     window = None if shape.dense else shape.window
@@ -53,16 +59,20 @@ def blank_layer(shape: LayerShape, precision: Precision = Precision.FP32, algori
 
 
 def blank_at(kernel: Kernel, precision: Precision) -> Kernel:
-    """A float kernel that is not a layer, as it would be at another precision."""
+    """A float kernel with no `LayerShape`, as it would be at another precision."""
 
-    def retyped(tensor: Tensor) -> Tensor:
+    def retyped(tensor: Tensor, dtype: np.dtype[Any]) -> Tensor:
         if tensor.dtype.kind != "f":
             return tensor
-        if tensor.data is not None:
-            return blank_constant(tensor.name, tensor.shape, activation_type(precision))
-        return replace(tensor, dtype=activation_type(precision))
+        return replace(tensor, dtype=dtype) if tensor.data is None else blank_constant(tensor.name, tensor.shape, dtype)
 
-    inputs, outputs = tuple(map(retyped, kernel.inputs)), tuple(map(retyped, kernel.outputs))
+    types = [activation_type(precision)] * len(kernel.inputs)
+    if kernel.op in LAYERS and kernel.inputs[1].data is not None:
+        types[1:] = _weight_type(precision), _bias_type(precision)
+    elif kernel.op is Op.GATHER and kernel.inputs[0].data is not None and not precision.is_static:
+        types[0] = _weight_type(precision)
+    inputs = tuple(map(retyped, kernel.inputs, types))
+    outputs = tuple(retyped(tensor, activation_type(precision)) for tensor in kernel.outputs)
     return replace(kernel, inputs=inputs, outputs=outputs, precision=precision)
 
 

@@ -10,7 +10,7 @@ from edgecc.errors import Refusal
 from edgecc.kernels.graph import Kernel, KernelGraph
 from edgecc.precision import Precision
 
-from . import features, support, winograd
+from . import features, packing, support, winograd
 from .runtime import LiteRTRunner
 from .schedule import schedule, scheduled
 from .storage import stored_bytes
@@ -30,7 +30,7 @@ class TFLiteBackend:
         return support.supports(node, precision)
 
     def algorithms(self, kernel: Kernel) -> Sequence[str]:
-        return winograd.algorithms(kernel)
+        return [*winograd.algorithms(kernel), *packing.algorithms(kernel)]
 
     def schedule(self, kernel: Kernel) -> Sequence[Kernel]:
         return schedule(kernel)

@@ -15,6 +15,8 @@ _ERF_POLYNOMIAL = (1.589633143e-7, -5.985741562e-6, 8.971287805e-5, -6.257202874
 _ERF_SLOPE = 1.128379705
 _ERF_END = 4.0
 _LONGEST_SUM = 2**14
+_SHORT_ROW = 4
+_MANY_ROWS = 1024
 
 
 def _clip(composer: Composer, kernel: Kernel) -> Tensor | None:
@@ -87,6 +89,17 @@ def _long_sum(composer: Composer, kernel: Kernel) -> Tensor | None:
     return composer.reshape(composer.reduce(kernel.op, partial, [2]), output.shape)
 
 
+def _short_softmax(composer: Composer, kernel: Kernel) -> Tensor | None:
+    """XNNPACK makes three calls a row. Very short rows are quicker turned into columns."""
+    (source,), length = kernel.inputs, kernel.inputs[0].shape[-1]
+    if source.dtype != np.float32 or length > _SHORT_ROW or prod(source.shape[1:-1]) < _MANY_ROWS:
+        return None
+    columns = composer.transpose(composer.reshape(source, (source.shape[0], -1, length)), (0, 2, 1))
+    powers = composer.add(Op.EXP, (composer.binary(Op.SUB, columns, composer.reduce(Op.REDUCE_MAX, columns, [1])),))
+    shares = composer.binary(Op.DIV, powers, composer.reduce(Op.SUM, powers, [1]))
+    return composer.reshape(composer.transpose(shares, (0, 2, 1)), source.shape)
+
+
 def _integer_abs(composer: Composer, kernel: Kernel) -> Tensor | None:
     (source,) = kernel.inputs
     is_plain_integer = source.dtype in (np.int32, np.int64)
@@ -112,6 +125,7 @@ ARITHMETIC_RULES: dict[Op, Rule] = {
     Op.ELU: _elu,
     Op.ERF: _erf,
     Op.LAYER_NORM: _layer_norm,
+    Op.SOFTMAX: _short_softmax,
     Op.MEAN: _long_sum,
     Op.SUM: _long_sum,
     Op.ABS: _integer_abs,

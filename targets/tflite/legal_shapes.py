@@ -15,8 +15,10 @@ from edgecc.kernels.views import View, materialise
 from .delegation import MOST_CONCATENATED
 from .legal_windows import Rule, pad_with_copies
 
+_WORTH_STACKING = 1024
 _COMMON_RANK = 4
 _RANKS = {Op.TRANSPOSE: 5, Op.SLICE: 5, Op.MATMUL: 5, Op.ADD: 5, Op.SUB: 5, Op.MUL: 5}
+_RANKS |= dict.fromkeys((*REDUCTIONS, Op.CONCAT), 6)
 
 
 def _around(shape: Shape, axis: int) -> Shape:
@@ -66,7 +68,7 @@ def _transpose(composer: Composer, kernel: Kernel) -> Tensor:
 
 
 def _axis_by_axis(composer: Composer, kernel: Kernel) -> Tensor:
-    """Slices, pads, tiles and reductions, which may be done to one axis after another."""
+    """Slices, pads and reductions, which may be done to one axis after another."""
     (result, *rest), attributes, output = kernel.inputs, kernel.attributes, kernel.outputs[0]
     shape = result.shape
     if kernel.op in REDUCTIONS:
@@ -97,11 +99,10 @@ def _along_axis(composer: Composer, kernel: Kernel) -> Tensor:
 
 _RANK_RULES = {
     **dict.fromkeys((*BROADCASTING, Op.MATMUL), _broadcasting),
-    **dict.fromkeys((*REDUCTIONS, Op.SLICE, Op.PAD, Op.REFLECT_PAD), _axis_by_axis),
+    **dict.fromkeys((*REDUCTIONS, Op.SLICE, Op.PAD), _axis_by_axis),
     **dict.fromkeys((Op.SOFTMAX, Op.LOG_SOFTMAX, Op.CONCAT), _along_axis),
     Op.TRANSPOSE: _transpose,
 }
-_RANKS |= dict.fromkeys((*REDUCTIONS, Op.CONCAT), 6)
 
 
 def limit_rank(composer: Composer, kernel: Kernel) -> Tensor | None:
@@ -113,6 +114,12 @@ def limit_rank(composer: Composer, kernel: Kernel) -> Tensor | None:
 
 def _concat(composer: Composer, kernel: Kernel) -> Tensor | None:
     parts, axis = list(kernel.inputs), kernel.attributes["axis"]
+    output = kernel.outputs[0]
+    if prod(output.shape[axis:]) == len(parts) and prod(output.shape[1:axis]) >= _WORTH_STACKING:
+        # Single elements are slow to copy, so stack the parts whole and interleave them afterwards.
+        planes = {part: composer.reshape(part, (output.shape[0], 1, -1)) for part in parts}
+        stacked = composer.concat([planes[part] for part in parts], 1)
+        return composer.reshape(composer.transpose(stacked, (0, 2, 1)), output.shape)
     if len(parts) <= MOST_CONCATENATED:
         return None
     while (excess := len(parts) - MOST_CONCATENATED) > 0:
@@ -123,16 +130,30 @@ def _concat(composer: Composer, kernel: Kernel) -> Tensor | None:
     return composer.concat(parts, axis)
 
 
-def _reflect_pad(composer: Composer, kernel: Kernel) -> Tensor | None:
-    """Thin borders are slices joined on, which XNNPACK runs."""
-    result, pads = kernel.inputs[0], kernel.attributes["pads"]
-    fits = all(max(pair) < size for pair, size in zip(pads, result.shape, strict=True))
-    if fits and max(map(sum, pads)) >= MOST_CONCATENATED and result.dtype in (np.float32, np.int8):
+def _pad(composer: Composer, kernel: Kernel) -> Tensor | None:
+    """XNNPACK makes a call for each run along the last axis, so axes after the last padded one are joined to it."""
+    (source, *fill), pads = kernel.inputs, kernel.attributes["pads"]
+    last = max((axis for axis, pair in enumerate(pads) if any(pair)), default=0)
+    if last in (0, source.rank - 1) or kernel.attributes.get("folded"):
         return None
-    for axis, (before, after) in enumerate(pads):
-        picks = np.pad(np.arange(result.shape[axis]), (before, after), "reflect").tolist()
-        result = pad_with_copies(composer, result, axis, picks[:before], picks[len(picks) - after :])
+    inner = prod(source.shape[last + 1 :])
+    rows = composer.reshape(source, (*source.shape[:last], -1))
+    rows = composer.pad(rows, [*pads[:last], (pads[last][0] * inner, pads[last][1] * inner)], *fill)
+    return composer.reshape(rows, kernel.outputs[0].shape)
+
+
+def _reflect_pad(composer: Composer, kernel: Kernel) -> Tensor:
+    """Borders are slices joined on. LiteRT's own operator works out a source for every element, inner ones too."""
+    result = kernel.inputs[0]
+    for axis, (before, after) in enumerate(kernel.attributes["pads"]):
+        size = result.shape[axis]
+        if before + after >= MOST_CONCATENATED and max(before, after) < size:
+            spans = range(before, 0, -1), range(size), range(size - 2, size - 2 - after, -1)
+            result = composer.concat([composer.slice(result, {axis: span}) for span in spans if span], axis)
+        else:
+            picks = np.pad(np.arange(size), (before, after), "reflect").tolist()
+            result = pad_with_copies(composer, result, axis, picks[:before], picks[before + size :])
     return result
 
 
-SHAPE_RULES: dict[Op, Rule] = {Op.CONCAT: _concat, Op.REFLECT_PAD: _reflect_pad}
+SHAPE_RULES: dict[Op, Rule] = {Op.CONCAT: _concat, Op.PAD: _pad, Op.REFLECT_PAD: _reflect_pad}

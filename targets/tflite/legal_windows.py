@@ -11,6 +11,7 @@ from edgecc.kernels.graph import INT32, Kernel, Tensor
 from edgecc.kernels.ops import Op
 from edgecc.precision import Precision
 
+from . import packing
 from .padding import needed_pads, padding_of
 
 Rule = Callable[[Composer, Kernel], Tensor | None]
@@ -22,27 +23,21 @@ def _unpadded(kernel: Kernel) -> Window:
     return replace(kernel.window, pads=(0, 0, 0, 0))
 
 
-def _pad_rows(composer: Composer, image: Tensor, pads: list[tuple[int, int]]) -> Tensor:
-    """Pad an image's height and width with zeros, a row at a time. XNNPACK would otherwise make a call per pixel."""
-    (batch, height, _, channels), (left, right) = image.shape, pads[2]
-    rows = composer.pad(composer.reshape(image, (batch, height, -1)), [*pads[:2], (left * channels, right * channels)])
-    return composer.reshape(rows, (*rows.shape[:2], -1, channels))
-
-
 def _convolution(composer: Composer, kernel: Kernel) -> Tensor | None:
     image, weight, bias = kernel.inputs
+    pixels = packing.pixels_of(kernel.algorithm or "") or packing.usual_pixels(kernel)
+    if pixels > 1:
+        return packing.packed(composer, kernel, pixels)
     is_dense = kernel.op is Op.CONV and kernel.window == Window() and weight.shape[3] == image.shape[3]
     if is_dense and kernel.precision is Precision.INT4:  # XNNPACK has 4-bit weights only for dense layers.
         return composer.vary(kernel, (image, composer.reshape(weight, (bias.size, -1)), bias), op=Op.DENSE, window=None)
     if padding_of(kernel) is not None:
         return None
     pads = needed_pads(kernel)
-    if kernel.precision in (Precision.FP32, Precision.FP16, Precision.INT8):
-        # XNNPACK folds this into the convolution, if it runs the two with nothing between them.
-        shape = [size + before + after for size, (before, after) in zip(image.shape, pads, strict=True)]
-        padded = composer.add(Op.PAD, (image,), shape, pads=tuple(pads), folded=True)
-    else:
-        padded = _pad_rows(composer, image, pads)
+    shape = [size + before + after for size, (before, after) in zip(image.shape, pads, strict=True)]
+    # XNNPACK folds this into the convolution, if it runs the two with nothing between them.
+    folded = kernel.precision in (Precision.FP32, Precision.FP16, Precision.INT8)
+    padded = composer.add(Op.PAD, (image,), shape, pads=tuple(pads), folded=folded)
     return composer.vary(kernel, (padded, weight, bias), window=_unpadded(kernel))
 
 
@@ -52,6 +47,10 @@ def _transposed_convolution(composer: Composer, kernel: Kernel) -> Tensor | None
     gaps = any(size < stride for size, stride in zip(window.size, window.strides, strict=True))
     if weight.shape[3] != image.shape[3] or window.dilations != (1, 1) or gaps:
         return _as_convolution(composer, kernel)
+    tiled = tuple(size * stride for size, stride in zip(image.shape[1:3], window.strides, strict=True))
+    is_constant = weight.data is not None and kernel.inputs[2].data is not None
+    if window == Window(window.strides, window.strides) and output.shape[1:3] == tiled and is_constant:
+        return _as_blocks(composer, kernel)
     if padding_of(kernel) is not None:
         return None
     spans = {1 + axis: range(pad, pad + output.shape[1 + axis]) for axis, pad in enumerate(window.pads[:2])}
@@ -61,6 +60,19 @@ def _transposed_convolution(composer: Composer, kernel: Kernel) -> Tensor | None
     shape = (output.shape[0], max(full[0], spans[1].stop), max(full[1], spans[2].stop), output.shape[3])
     whole = composer.vary(kernel, kernel.inputs, replace(output, shape=shape), window=_unpadded(kernel))
     return composer.slice(whole, spans)
+
+
+def _as_blocks(composer: Composer, kernel: Kernel) -> Tensor:
+    """Windows that do not overlap: each pixel gives a whole block at once, and the blocks are then laid in rows."""
+    (image, weight, bias), output = kernel.inputs, kernel.outputs[0]
+    assert weight.data is not None and bias.data is not None
+    (batch, height, width, channels), (_, rows, columns, _) = image.shape, weight.shape
+    weight = packing.repeated(weight, weight.data.transpose(1, 2, 0, 3).reshape(-1, 1, 1, channels), rows * columns)
+    bias = packing.repeated(bias, np.tile(bias.data, rows * columns), rows * columns)
+    like = replace(output, shape=(batch, height, width, bias.size))
+    blocks = composer.vary(kernel, (image, weight, bias), like, op=Op.CONV, window=Window())
+    lines = composer.transpose(composer.reshape(blocks, (batch * height, width, rows, -1)), (0, 2, 1, 3))
+    return composer.reshape(lines, output.shape)
 
 
 def _as_convolution(composer: Composer, kernel: Kernel) -> Tensor:
@@ -101,7 +113,7 @@ def _max_pool(composer: Composer, kernel: Kernel) -> Tensor | None:
     image, pads = kernel.inputs[0], needed_pads(kernel)
     zero_is_least = image.quantization is not None and image.quantization.zero_point.item() == np.iinfo(image.dtype).min
     if zero_is_least or kernel.attributes.get("non_negative"):
-        image = _pad_rows(composer, image, pads)
+        image = composer.pad(image, pads)
     else:
         # XNNPACK pads only with zero. A window that covers padding covers the edge too, so the edge will do.
         for axis, (before, after) in enumerate(pads):
@@ -118,7 +130,7 @@ def _average_pool(composer: Composer, kernel: Kernel) -> Tensor | None:
     for axis in (0, 1):
         starts = np.arange(output.shape[1 + axis]) * window.strides[axis] - window.pads[axis]
         counted.append(np.minimum(starts + window.size[axis], image.shape[1 + axis]) - np.maximum(starts, 0))
-    mean = composer.vary(kernel, (_pad_rows(composer, image, needed_pads(kernel)),), window=_unpadded(kernel))
+    mean = composer.vary(kernel, (composer.pad(image, needed_pads(kernel)),), window=_unpadded(kernel))
     return composer.binary(Op.MUL, mean, (window.taps / np.outer(*counted))[None, :, :, None])
 
 

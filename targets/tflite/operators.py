@@ -33,7 +33,6 @@ _NAMES = {
     Op.SELECT: "SELECT_V2",
     Op.SIGMOID: "LOGISTIC",
     Op.CONCAT: "CONCATENATION",
-    Op.REFLECT_PAD: "MIRROR_PAD",
     Op.BROADCAST: "BROADCAST_TO",
     Op.SCATTER_ADD: "SCATTER_ND",
     Op.NON_MAX_SUPPRESSION: "NON_MAX_SUPPRESSION_V4",
@@ -79,7 +78,7 @@ def _inputs(kernel: Kernel, batched: bool) -> Sequence[Tensor]:
             return *kernel.inputs, _integers(shape)
         case Op.TRANSPOSE:
             return source, _integers(attributes["permutation"])
-        case Op.PAD | Op.REFLECT_PAD:
+        case Op.PAD:
             return source, _integers(attributes["pads"]), *kernel.inputs[1:]
         case Op.TILE:
             return source, _integers(np.floor_divide(shape, source.shape))
@@ -133,8 +132,6 @@ def _options(kernel: Kernel) -> tuple[str | None, dict[str, Any]]:
             return "ArgMax" if kernel.op is Op.ARG_MAX else "ArgMin", {"outputType": schema.TensorType.INT64}
         case Op.CUMULATIVE_SUM:
             return "Cumsum", {name: attributes.get(name, False) for name in ("exclusive", "reverse")}
-        case Op.REFLECT_PAD:
-            return "MirrorPad", {"mode": schema.MirrorPadMode.REFLECT}
     return None, {}
 
 

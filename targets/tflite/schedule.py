@@ -6,7 +6,7 @@ from edgecc.kernels.compose import Composer
 from edgecc.kernels.graph import Kernel, KernelGraph, Tensor
 from edgecc.kernels.ops import Op
 
-from . import winograd
+from . import packing, winograd
 from .legal_arithmetic import ARITHMETIC_RULES
 from .legal_integers import legalise_integers
 from .legal_shapes import SHAPE_RULES, limit_rank
@@ -17,7 +17,7 @@ _RULES = {**WINDOW_RULES, **ARITHMETIC_RULES, **SHAPE_RULES}
 
 def schedule(kernel: Kernel) -> list[Kernel]:
     """Applies the first rule that has something to say, then schedules what that made."""
-    if kernel.algorithm is not None:
+    if kernel.algorithm is not None and packing.pixels_of(kernel.algorithm) is None:
         return [each for part in winograd.schedule(kernel) for each in schedule(replace(part, algorithm=None))]
     composer = Composer(kernel.origin, kernel.precision, integer_only=kernel.integer_only)
     for rule in (legalise_integers, _RULES.get(kernel.op), limit_rank):

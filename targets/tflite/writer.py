@@ -6,7 +6,7 @@ A FlatBuffer's offsets point forwards, so the tables can be built alone and poin
 then streamed to the file one at a time, and never gathered in memory.
 """
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,7 @@ from .versions import version_of
 _SCHEMA_VERSION = 3
 _ALIGNMENT = 16
 _LENGTH_BYTES = 4
+_SAMPLED_ELEMENTS = 64
 LARGEST_FILE_BYTES = 2**31 - 1
 _HALF_ARITHMETIC = {"reduced_precision_support": "fp16accfp16"}
 
@@ -67,6 +68,7 @@ class _Tables:
         self.tensors: list[Any] = []
         self.operators: list[Any] = []
         self.codes: dict[str, Any] = {}
+        self._buffers_like: dict[Hashable, list[int]] = {}
         self._indices: dict[Tensor, int] = {}
         self._unpacked: dict[Tensor, Tensor] = {}
         self._port_names = {tensor: name for name, tensor in [*graph.inputs.items(), *graph.outputs.items()]}
@@ -78,6 +80,13 @@ class _Tables:
         return self.buffers[-1].start + self.buffers[-1].size_bytes if self.buffers else 0
 
     def buffer(self, data: Array, type_name: str) -> int:
+        """Equal contents share a buffer. A few elements find the candidates, so most data is never read here."""
+        sample = data.flat[:: data.size // _SAMPLED_ELEMENTS + 1].tobytes()
+        alike = self._buffers_like.setdefault((type_name, data.shape, sample), [])
+        for index in alike:
+            if np.array_equal(self.buffers[index - 1].data, data):
+                return index
+        alike.append(len(self.buffers) + 1)
         start = -(-(self.data_bytes + _LENGTH_BYTES) // _ALIGNMENT) * _ALIGNMENT
         self.buffers.append(_Buffer(data, type_name, start))
         return len(self.buffers)  # Buffer 0 is always the empty one.

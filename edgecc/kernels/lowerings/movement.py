@@ -12,7 +12,7 @@ from ..site import Site
 from ..views import Order, View
 from .registry import constant_inputs, lowers
 
-_SHORT_RUN = 2
+_SHORT_RUN = 4
 _WORTH_MOVING = 1024
 
 

@@ -113,3 +113,10 @@ def test_a_node_that_pins_the_batch_is_named(body):
     model = normalised(f"g (float[2,4] x) => (y) {{ r = Relu(x) [pin] y = {body} }}", **extra)
     with pytest.raises(UnsupportedModelError, match="'pin': the batch size cannot be resized"):
         compile_model(model, resizable_batch=True)
+
+
+def test_a_weight_that_two_layers_share_is_stored_once():
+    text = "g (float[1,32,4,4] x) => (y) { a = Conv<pads=[1,1,1,1]>(x, w) r = Tanh(a) y = Conv(r, w) }"
+    artifact = compile_text(text, w=weights(32, 32, 3, 3))
+    assert artifact.path.stat().st_size < 1.1 * 4 * 32 * 32 * 9
+    assert_matches_onnxruntime(artifact)

@@ -133,10 +133,26 @@ def test_the_usual_steps_after_suppression_keep_its_length(first_three):
     artifact = detector(f"""
         top = {"Slice(kept, zero, three, zero)" if first_three else "Identity(kept)"}
         c = Gather<axis=1>(top, two) index = Reshape(c, flat) all = Reshape(boxes, rows) found = Gather(all, index)
-        label = Slice(top, one, two, one) real = Cast<to=1>(label) both = Concat<axis=1>(found, real) y = Sigmoid(both)""")
+        label = Slice(top, one, two, one) real = Cast<to=1>(label)
+        both = Concat<axis=1>(found, real) y = Sigmoid(both)""")
     for top in (1.0, 0.61):
         inputs = {"boxes": RANDOM.random((1, 30, 4), np.float32), "scores": RANDOM.random((1, 3, 30), np.float32) * top}
         assert_matches_onnxruntime(artifact, inputs=inputs)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Softmax(x)",
+        "k = Constant<value_ints=[2]>() m = ReduceMax(x, k) n = ReduceMin(x, k) y = Concat<axis=2>(m, n, m)",
+        "p = Constant<value_ints=[0,3,0,0,1,0]>() v = Constant<value_float=2.0>() y = Pad(x, p, v)",
+        'p = Constant<value_ints=[0,40,0,0,7,0]>() y = Pad<mode="reflect">(x, p)',
+    ],
+)
+def test_many_short_rows_are_regrouped_without_changing_the_result(body):
+    artifact = compile_text(f"g (float[2,1500,3] x) => (y) {{ {body} }}")
+    assert len(artifact.operators) > 2
+    assert_matches_onnxruntime(artifact)
 
 
 def test_combining_the_boxes_that_survive_is_refused():

@@ -98,7 +98,8 @@ def test_integer_inputs_and_outputs_need_no_float_kernel(dtype):
         d = DequantizeLinear(x, scale, zero) t = Transpose<perm=[0,3,1,2]>(d)
         q = QuantizeLinear(t, scale, zero) r = DequantizeLinear(q, scale, zero)
         w = DequantizeLinear<axis=0>(stored, scales) c = Conv(r, w)
-        o = QuantizeLinear(c, scale, zero) y = Transpose<perm=[0,2,3,1]>(o) }}"""
+        o = QuantizeLinear(c, scale, zero)
+        p = DequantizeLinear(o, scale, zero) u = Transpose<perm=[0,2,3,1]>(p) y = QuantizeLinear(u, scale, zero) }}"""
     stored = np.rint(weights(2, 3, 1, 1) * 60).astype(np.int8)
     artifact = compile_text(text, scale=0.1, zero=np.array(9, dtype), stored=stored, scales=np.array([0.01, 0.005]))
     assert [each for each in artifact.operators if each != "QUANTIZE"] == ["CONV_2D"]

@@ -97,3 +97,11 @@ def test_nearest_upsampling_does_not_split_the_delegate():
     artifact = compile_text(image_graph(f"y = Resize<{how}>(x, , , sizes)"), sizes=np.array([1, 4, 14, 64]))
     assert artifact.is_one_partition
     assert_matches_onnxruntime(artifact, 0)
+
+
+@pytest.mark.parametrize("outputs", [1, 5])
+def test_a_transposed_convolution_whose_windows_do_not_overlap_is_a_plain_one(outputs):
+    text = image_graph("y = ConvTranspose<strides=[2,3]>(x, w, b)", "2,4,7,8")
+    artifact = compile_text(text, w=weights(4, outputs, 2, 3), b=weights(outputs))
+    assert (artifact.count("CONV_2D"), artifact.count("TRANSPOSE_CONV")) == (1, 0)
+    assert_matches_onnxruntime(artifact)
