@@ -19,7 +19,7 @@ NETWORK = """g (float[1,3,12,12] x) => (float[1,5] y) {
     a = Conv<pads=[1,1,1,1]>(x, w1, b1) b = Relu(a)
     c = MaxPool<kernel_shape=[2,2], strides=[2,2]>(b)
     d = Conv<pads=[1,1,1,1], group=8>(c, w2, b1) gate = Sigmoid(d) e = Mul(d, gate)
-    f = Add(e, c) g = Concat<axis=1>(f, c)
+    f = Add(e, c) top, bottom = Split<axis=1, num_outputs=2>(f) g = Concat<axis=1>(bottom, c, top)
     h = GlobalAveragePool(g) i = Reshape(h, tokens)
     j = MatMul(i, w3) k = Add(j, b3) l = Reshape(k, row)
     y = Gemm<transB=1>(l, w4, b4)
@@ -133,12 +133,12 @@ def test_a_quantized_embedding_table_stays_eight_bit():
 
 def test_unsigned_inputs_and_outputs_keep_their_type_round_signed_layers():
     text = """g (uint8[1,2,4,4] x) => (uint8[1,2,4,4] y) {
-        y = QLinearConv(x, step, zero, w, small, signed_zero, step, zero)
+        h = QLinearConv(x, step, zero, w, small, signed_zero, step, zero) y = Transpose<perm=[0,1,3,2]>(h)
     }"""
     constants = {"step": 0.1, "zero": np.uint8(100), "small": 0.01, "signed_zero": np.int8(0)}
     model = parsed(text, w=np.array([[50, -3], [7, 40]], np.int8).reshape(2, 2, 1, 1), **constants)
     normal = normalise(model)
-    assert float_nodes(normal) == []
+    assert "Conv" not in float_nodes(normal)
     assert_same_outputs(model, normal, 1 / 100)
     assert_same_in_tflite(normal, 1 / 100)
 

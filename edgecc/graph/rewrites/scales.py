@@ -72,6 +72,9 @@ def moves_data(step: Step) -> bool:
 def settle_scales(build: Builder) -> None:
     if not any(node.op_type in ("QuantizeLinear", "DequantizeLinear") for node in build.graph):
         return
+    for step in steps_of(build, "Split"):
+        if grid_of(step.inputs[0]) or step.output.dtype.itemsize == 1:
+            _split_into_slices(step)
     apply_rewrites(build, {"DequantizeLinear": [_before_integer_move]})
     for step in steps_of(build, "QuantizeLinear", "DequantizeLinear"):
         _make_signed(step)
@@ -88,19 +91,25 @@ def settle_scales(build: Builder) -> None:
             move.node.replace_input_with(0, grid.snap(x).value)
 
 
+def _split_into_slices(split: Step) -> None:
+    """Slices have one output each, so they carry scales as every other move does."""
+    (x, sizes), axis, start = split.inputs, split.attributes["axis"], 0
+    x.build.begin(name_of(split.node), before=split.node)
+    for value, size in zip(split.node.outputs, integers(sizes, "sizes"), strict=True):
+        if value.uses() or value.is_graph_output():
+            replace(x.build.tensor(value), x.slice(axis, start, start + size))
+        start += size
+
+
 def _before_integer_move(step: Step) -> Tensor | None:
     """move on integers -> DQ   =>   DQ -> move on floats -> Q -> DQ"""
     codes, grid = step.inputs[0], Grid.of(step)
-    move = made_by(codes, *MOVES, "Resize", "Concat", "Split")
+    move = made_by(codes, *MOVES, "Resize", "Concat")
     if move is None:
         return None
     real = grid.dequantize(move.inputs[0])
     if move.op_type == "Concat":
         real = concat([real, *map(grid.dequantize, move.inputs[1:])], move.attributes["axis"])
-    elif move.op_type == "Split":
-        axis = move.attributes["axis"]
-        start = sum(integers(move.inputs[1], "sizes")[: codes.value.index()])
-        real = real.slice(axis, start, start + codes.shape[axis])
     elif move.op_type == "Pad" and len(move.inputs) > 2:
         real = move.redo(real, move.inputs[1], grid.dequantize(move.inputs[2]))
     else:
@@ -115,7 +124,9 @@ def _make_signed(step: Step) -> None:
         return
     x.build.begin(name_of(step.node), before=step.node)
     if step.op_type == "QuantizeLinear":
-        if step.output.value.is_graph_output() and not grid_of(x) and x.value.producer():
+        readers = {node.op_type for node in step.output.value.consumers()}
+        stays = step.output.value.is_graph_output() or readers != {"DequantizeLinear"}
+        if stays and not grid_of(x) and x.value.producer():
             step.node.replace_input_with(0, grid.signed.snap(x).value)
     elif source := made_by(x, "QuantizeLinear"):
         codes = Grid.of(source).signed.quantize(source.inputs[0])

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from edgecc.errors import UnsupportedModelError
 from edgecc.graph.normalise import OPERATORS, normalise
 from edgecc.graph.reference import Reference
+from tests.conformance import in_tflite
 from tests.graphs import assert_same_outputs, op_counts, parsed, seeded_inputs
 
 
@@ -191,7 +192,8 @@ def test_decomposed_curves_hold_over_a_wide_range(op_type):
 def test_boxes_can_be_gathered_after_suppression():
     model = parsed(
         """g (float[1,9,4] boxes, float[1,2,9] scores) => (kept, classes) {
-            picks = NonMaxSuppression(boxes, scores, most, overlap)
+            found = NonMaxSuppression(boxes, scores, most, overlap)
+            picks = Slice(found, zero, most, zero)
             column = Gather<axis=1>(picks, two)
             kept = Gather<axis=1>(boxes, column)
             second = Slice(picks, one, end, one)
@@ -200,8 +202,11 @@ def test_boxes_can_be_gathered_after_suppression():
         }""",
         most=[4],
         overlap=[0.3],
+        zero=[0],
         two=2,
         one=[1],
         end=[2],
     )
-    assert not check(model).graph.outputs[0].shape.is_static()
+    normal, inputs = check(model), seeded_inputs(model)
+    assert not normal.graph.outputs[0].shape.is_static()
+    assert in_tflite(normal, inputs)["classes"].shape == (4,)

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from ..builder import Builder
 from ..registry import require, rule
 from ..tensor import Tensor, concat, integer, integers, known, stack
+from .elementwise import where
 
 MOST_STEPS = 1024
 
@@ -23,7 +24,7 @@ def branch(condition: Tensor, *, then_branch: ir.Graph, else_branch: ir.Graph, r
     pairs = list(zip(run(then_branch), run(else_branch), strict=True))
     alike = all(isinstance(one, Tensor) and isinstance(two, Tensor) and one.shape == two.shape for one, two in pairs)
     require(alike, "its condition depends on the data, and its branches give different shapes")
-    return tuple(condition.reshape().where(*pair) for pair in pairs)
+    return tuple(where(condition.reshape(), *pair) for pair in pairs)
 
 
 @rule("Loop", note=f"unrolled, up to {MOST_STEPS} steps; constant trip count and condition")

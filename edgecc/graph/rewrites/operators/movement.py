@@ -122,7 +122,9 @@ def strided_slice(
     for axis, first, last, step in zip(along, firsts, lasts, strides, strict=True):
         size = x.shape[axis]
         if size == UNKNOWN:
-            require(first == 0 and step == 1 and last >= 2**31 - 1, "the size that it cuts depends on the data")
+            require(first == 0 and step == 1 and last > 0, "it cuts an axis whose size depends on the data")
+            if last < np.iinfo(np.int32).max:
+                ranges[x.axis(axis)] = range(last)
         else:
             # Going backwards, ONNX clamps a start before the first element to it; Python gives nothing.
             ranges[x.axis(axis)] = range(size)[max(first, -size) : last : step]
