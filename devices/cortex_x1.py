@@ -28,10 +28,12 @@ GROUPS: dict[str, Prices] = {
         "int8.max_pool_taps": 0.012,
         "int8.reduced": 0.04,
         "int8.resized": 0.4,
+        "int8.resized_pixels": 5.0,
         "shared.looked_up": 0.15,
         "shared.quantized": 0.12,
         "shared.dequantized": 0.12,
-        "shared.transposed": 0.25,
+        "shared.transposed": 0.15,
+        "shared.transposed_rows": 1.0,
     },
     "memory": {
         "int8.weights": 0.012,  # 32 bytes a cycle.
@@ -42,6 +44,7 @@ GROUPS: dict[str, Prices] = {
         "shared.bytes_past_16m": 0.03,
         "shared.copied_bytes": 0.012,
         "shared.copied_runs": 4.0,
+        "shared.padded_bytes": 0.025,
         "shared.padded_rows": 10.0,
         "shared.calls": 1000.0,
         "shared.reshapes": 500.0,
@@ -89,6 +92,7 @@ _FLOAT_FROM_INT8 = {
     "max_pool_taps": ("max_pool_taps", 4.0),
     "reduced": ("reduced", 2.0),
     "resized": ("resized", 1.0),
+    "resized_pixels": ("resized_pixels", 1.0),
 }
 _HALF_OF_FLOAT = 0.55
 

@@ -137,7 +137,7 @@ def _write(name: str, description: str, prices: Prices, spread: float, sources: 
 
 def main(exporter: Path) -> None:
     backend = load_backend("tflite")
-    free = dict.fromkeys(work_of((probe.kernel for probe in design(backend)), backend), 0.0)
+    free = dict.fromkeys(work_of((kernel for probe in design(backend) for kernel in probe.kernels), backend), 0.0)
     free |= _twins(free)
     network_rows, (product_row,) = _rows("pixel6_rows.csv"), _rows("pixel7_rows.csv")
     networks = [_network(row, backend, exporter) for row in network_rows]

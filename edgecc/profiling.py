@@ -51,8 +51,7 @@ def profile(
     else:
         report = open_report(path)
         backend, default_threads = load_backend(report.backend), report.latency.threads
-        # A device file may take any name, so the target goes by how it was given.
-        path, compiled_for = path / report.artifact, report.options.target
+        path, compiled_for = path / report.artifact, report.target
 
     if compiled_for not in (None, transport.target):
         if budget_ms is not None:

@@ -2,15 +2,16 @@
 
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 
 from .. import progress
 from ..arrays import Array
-from ..backend import Backend, Runner
+from ..backend import Backend
 from ..precision import Precision
 from ..transport.timing import clock_for, time_once_ms
 from .fitting import Observation, fit_prices
@@ -18,9 +19,9 @@ from .model import work_of
 from .probes import Probe
 from .profile import Evidence, Profile, price_tables
 
-_ROUNDS = 9
-_FEWEST_ROUNDS = 3
-_TIMING_SECONDS = 4.0
+_PASSES = 2
+_ROUNDS = 3
+_LOADED_AT_ONCE = 64
 _SWEEP_BYTES = 96 * 2**20
 # Every timing includes one call from Python, which a kernel inside a model does not pay.
 _CALL = "harness.calls"
@@ -30,9 +31,9 @@ _STREAMED = ".streamed_"
 _NEIGHBOURS = {Precision.FP16: Precision.FP32, Precision.INT4: Precision.INT8}
 _SAME_SPEED_WITHIN = 1.15
 # Whole models stray further than kernels timed alone, however well those are fitted.
-_NARROWEST_INTERVAL = 1.2
+_NARROWEST_INTERVAL = 1.25
 
-_MOST_SCATTER = 0.05
+_MOST_SCATTER = 0.08
 _MOST_ERROR = 0.15
 _LEAST_CPU_SHARE = 0.85
 
@@ -45,8 +46,7 @@ class Characterization:
 
 
 def characterize(backend: Backend, probes: Sequence[Probe], threads: int) -> Characterization:
-    with tempfile.TemporaryDirectory(prefix="edgecc-probes-") as folder:
-        runs_ms, cpu_share = _time(_load(backend, probes, threads, Path(folder)), probes, threads)
+    runs_ms, cpu_share = time_probes(backend, probes, threads)
     # Interference only ever adds time. The second best run leaves out one stroke of luck.
     ranked = np.sort(runs_ms, axis=0)
     profile, error = fit_profile(backend, probes, ranked[1].tolist(), threads)
@@ -60,7 +60,7 @@ def fit_profile(
     backend: Backend, probes: Sequence[Probe], times_ms: Sequence[float], threads: int
 ) -> tuple[Profile, float]:
     """The profile, and its median relative error on the probes."""
-    observed = [Observation(_work(probe, backend), ms) for probe, ms in zip(probes, times_ms, strict=True)]
+    observed = [Observation(probe_work(probe, backend), ms) for probe, ms in zip(probes, times_ms, strict=True)]
     borrowed = tuple(f"{precision}." for precision in _NEIGHBOURS)
     prices = fit_prices([each for each in observed if not any(name.startswith(borrowed) for name in each.work)])
     for precision, neighbour in _NEIGHBOURS.items():
@@ -68,8 +68,8 @@ def fit_profile(
 
     errors = np.abs(np.log([each.ratio(prices) for each in observed]))
     precisions = {}
-    for precision in dict.fromkeys(probe.kernel.precision for probe in probes):
-        own = errors[[probe.kernel.precision is precision for probe in probes]]
+    for precision in dict.fromkeys(probe.precision for probe in probes):
+        own = errors[[probe.precision is precision for probe in probes]]
         spread = round(max(float(np.exp(np.quantile(own, 0.75))), _NARROWEST_INTERVAL), 3)
         precisions[precision] = Evidence(basis="fitted", low=1 / spread, high=spread)
     del prices[_CALL]
@@ -84,9 +84,9 @@ def fit_profile(
     return profile, float(np.median(errors))
 
 
-def _work(probe: Probe, backend: Backend) -> dict[str, float]:
-    work = work_of([probe.kernel], backend) | {_CALL: 1.0}
-    return work if probe.cold else {name: 0.0 if _STREAMED in name else amount for name, amount in work.items()}
+def probe_work(probe: Probe, backend: Backend) -> dict[str, float]:
+    work = work_of(probe.kernels, backend) | {_CALL: 1.0}
+    return {name: 0.0 if probe.hot and _STREAMED in name else amount for name, amount in work.items()}
 
 
 def _borrowed_prices(
@@ -102,31 +102,33 @@ def _borrowed_prices(
     return {name: ns * factor for name, ns in copied.items()}
 
 
-def _load(backend: Backend, probes: Sequence[Probe], threads: int, folder: Path) -> list[Runner]:
-    runners = []
-    for index, probe in enumerate(progress.track(probes, "Preparing to time this machine (once)")):
-        graph, path = probe.graph(), folder / f"{index}-{backend.artifact_name}"
-        backend.emit(graph, path)
-        runners.append(backend.load(path, threads))
-        runners[-1].run({name: np.ones(tensor.shape, tensor.dtype) for name, tensor in graph.inputs.items()})
-    return runners
+def time_probes(backend: Backend, probes: Sequence[Probe], threads: int) -> tuple[Array, float]:
+    """Milliseconds as [run, probe], and the share of the elapsed time for which this thread had a core.
 
-
-def _time(runners: Sequence[Runner], probes: Sequence[Probe], threads: int) -> tuple[Array, float]:
-    """Milliseconds as [round, probe], and the share of the time that this thread had a core.
-
-    A probe's runs are spread over the rounds, so that a burst of other work spoils one of each and not all of one.
+    A probe's runs are spread out, so that a burst of other work spoils one of each and not all of one.
     """
-    clock, sweep = clock_for(threads), np.ones(_SWEEP_BYTES // 8)
-    order = sorted(range(len(probes)), key=lambda index: not probes[index].cold)
-    rounds: list[Array] = []
-    began, began_wall, began_cpu = clock(), time.perf_counter(), time.thread_time()
-    for _ in progress.track(range(_ROUNDS), "Timing this machine (once)"):
-        if len(rounds) >= _FEWEST_ROUNDS and clock() - began > _TIMING_SECONDS:
-            break
-        sweep.max()
-        rounds.append(np.zeros(len(probes)))
-        for index in order:
-            runs = [time_once_ms(runners[index].invoke, clock) for _ in range(1 if probes[index].cold else 3)]
-            rounds[-1][index] = min(runs)
-    return np.array(rounds), (time.thread_time() - began_cpu) / (time.perf_counter() - began_wall)
+    # A loaded probe holds a file open, and on several threads a pool that spins while its neighbours are timed.
+    size = _LOADED_AT_ONCE if threads == 1 else 1
+    batches = [range(len(probes))[start : start + size] for start in range(0, len(probes), size)]
+    runs_ms, sweep = np.zeros((_PASSES, _ROUNDS, len(probes))), np.ones(_SWEEP_BYTES // 8)
+    began, began_cpu = time.perf_counter(), time.thread_time()
+    with tempfile.TemporaryDirectory(prefix="edgecc-probes-") as folder:
+        for turn, batch in progress.track(list(product(range(_PASSES), batches)), "Timing this machine (once)"):
+            files = {Path(folder) / f"{index}-{backend.artifact_name}": probes[index] for index in batch}
+            runs_ms[turn][:, batch] = _time_batch(backend, files, threads, sweep)
+    return runs_ms.reshape(-1, len(probes)), (time.thread_time() - began_cpu) / (time.perf_counter() - began)
+
+
+def _time_batch(backend: Backend, files: Mapping[Path, Probe], threads: int, sweep: Array) -> list[list[float]]:
+    for path, probe in files.items():
+        if not path.exists():
+            backend.emit(probe.graph(), path)
+    jobs = [(backend.load(path, threads).invoke, probe.cold) for path, probe in files.items()]
+    for job, _ in jobs:
+        job()
+    clock, rounds = clock_for(threads), []
+    for _ in range(_ROUNDS):
+        if any(cold for _, cold in jobs):
+            sweep.max()
+        rounds.append([min(time_once_ms(job, clock) for _ in range(1 if cold else 3)) for job, cold in jobs])
+    return rounds

@@ -78,6 +78,8 @@ def _read(file: Traversable) -> Device:
     except ValidationError as error:
         faults = "".join(f"\n    {'.'.join(map(str, each['loc'])) or 'file'}: {each['msg']}" for each in error.errors())
         raise InputError(f"the device file {file} is not valid:{faults}", _FORMAT_HELP) from error
+    if described.name == HOST:
+        raise InputError(f"the device file {file} is named {HOST!r}, which means this machine", "Give it another name.")
     return Device(file=str(file), **{field: value for field, value in described if field != "format"})
 
 

@@ -55,7 +55,7 @@ def _cached_or_timed(backend: Backend, threads: int) -> Profile:
 
 def _fingerprint(backend: Backend, probes: list[Probe], threads: int) -> str:
     """It holds the probes' total work, so any change to the probes or to how work is counted retires old profiles."""
-    work = work_of((probe.kernel for probe in probes), backend)
+    work = work_of((kernel for probe in probes for kernel in probe.kernels), backend)
     facts = (processor_name(), platform.machine(), backend.name, backend.runtime(), threads, sorted(work.items()))
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import cycle, islice
+from itertools import cycle, islice, pairwise
 
 import numpy as np
 
@@ -11,45 +11,80 @@ from ..backend import Backend
 from ..graph.layers import LayerShape, Pair, Window
 from ..kernels.blank import blank_at, blank_conversion, blank_layer, with_scales
 from ..kernels.compose import Composer, Shape, constant
-from ..kernels.graph import FLOAT, INT32, Kernel, KernelGraph, Tensor
+from ..kernels.graph import FLOAT, INT32, Activation, Kernel, KernelGraph, Tensor
 from ..kernels.ops import Op
 from ..precision import Precision
 
 # On and off every vector step.
 _WIDTHS = (8, 12, 16, 24, 32, 40, 48, 64, 72, 80, 96, 112, 128, 144, 160, 192, 256, 320, 384, 512)
 _SIDES = (4, 7, 10, 14, 20, 28, 56)
+_IMAGES = ((1, 14, 14, 96), (1, 56, 56, 40), (1, 48, 48, 21), (1, 96, 96, 3))
 _MOST_MACS = 40e6
+# The first stage's side and channels, how far each block widens them, and the number of stages.
+_NETWORKS = ((16, 16, 2, 3), (32, 24, 3, 4), (64, 16, 1, 5), (96, 16, 4, 3), (128, 16, 2, 2))
 _RARE = (Precision.FP16, Precision.INT4, Precision.INT16X8)
 
 
 @dataclass(frozen=True)
 class Probe:
-    kernel: Kernel
+    kernels: tuple[Kernel, ...]
+    """One kernel, or a small network in which each reads the one before."""
     cold: bool = False
-    """Whether it is timed with its weights out of the cache, as they are when a whole model runs."""
+    """Whether it is timed with its weights out of the cache, as they are when a large model runs."""
+
+    @property
+    def precision(self) -> Precision:
+        return self.kernels[0].precision
+
+    @property
+    def hot(self) -> bool:
+        """Whether it finds everything in the cache, as only a lone kernel that has just run does."""
+        return len(self.kernels) == 1 and not self.cold
 
     def graph(self) -> KernelGraph:
-        """The kernel alone. Its weights differ from each other, so that a runtime cannot share their memory."""
-        kernel = with_scales(replace(self.kernel, inputs=tuple(map(_filled, self.kernel.inputs))))
-        inputs = {f"x{index}": tensor for index, tensor in enumerate(kernel.inputs) if tensor.data is None}
-        return KernelGraph(inputs, {"y": kernel.outputs[0]}, (kernel,))
+        """Its weights differ from each other, so that a runtime cannot share their memory."""
+        random = np.random.default_rng(0)
+
+        def filled(tensor: Tensor) -> Tensor:
+            if tensor.data is None or any(tensor.data.strides):
+                return replace(tensor)
+            return replace(tensor, data=random.integers(-7, 8, tensor.shape, np.int8).astype(tensor.dtype))
+
+        apart = [with_scales(replace(each, inputs=tuple(map(filled, each.inputs)))) for each in self.kernels]
+        kernels = (*(replace(each, outputs=reader.inputs[:1]) for each, reader in pairwise(apart)), apart[-1])
+        inputs = {f"x{index}": tensor for index, tensor in enumerate(kernels[0].inputs) if tensor.data is None}
+        return KernelGraph(inputs, {"y": kernels[-1].outputs[0]}, kernels)
 
 
 def design(backend: Backend) -> list[Probe]:
     """The same probes on every call."""
-    probes = [Probe(kernel) for kernel in _conversions()]
-    for precision in (Precision.FP32, Precision.INT8, Precision.INT8_DYNAMIC):
-        shapes = [*_products(), *(() if precision is Precision.INT8_DYNAMIC else _depthwise())]
-        probes += [Probe(blank_layer(shape, precision)) for shape in shapes]
-        probes += [Probe(blank_layer(shape, precision), cold=True) for shape in _heavy(precision)]
+    lone = [*_conversions(), *_traffic()]
+    lone += [blank_layer(shape, precision) for precision in _RARE for shape in _few(precision)]
     for precision in (Precision.FP32, Precision.INT8):
-        for image in ((1, 14, 14, 96), (1, 56, 56, 40)):
-            probes += [Probe(blank_at(kernel, precision)) for kernel in _others(image)]
-    probes += [Probe(kernel) for kernel in _traffic()]
-    probes += _algorithms(backend)
-    probes += [Probe(blank_layer(shape, precision)) for precision in _RARE for shape in _few(precision)]
-    probes += [Probe(blank_at(kernel, Precision.INT16X8)) for kernel in _others((1, 14, 14, 32))]
-    return probes
+        lone += [blank_layer(shape, precision) for shape in _depthwise()]
+        lone += [blank_at(each, precision) for image in _IMAGES for each in _others(image)]
+    lone += [blank_at(each, Precision.INT16X8) for each in _others((1, 14, 14, 32))]
+    probes = list(_algorithms(backend))
+    for precision in (Precision.FP32, Precision.INT8, Precision.INT8_DYNAMIC):
+        lone += [blank_layer(shape, precision) for shape in _products()]
+        probes += [Probe((blank_layer(shape, precision),), cold=True) for shape in _heavy(precision)]
+        probes += [Probe(tuple(_network(*size, precision))) for size in _NETWORKS]
+    return [*probes, *(Probe((kernel,)) for kernel in lone)]
+
+
+def _network(side: int, channels: int, growth: int, stages: int, precision: Precision) -> Iterator[Kernel]:
+    """Stages of 1x1, depthwise, 1x1 blocks, each stage half the size of the last and twice as wide."""
+    depthwise = Precision.FP32 if precision is Precision.INT8_DYNAMIC else precision
+    for _ in range(stages):
+        for stride in (1, 1, 2):
+            inner = growth * channels
+            layers = (
+                blank_layer(_layer(side, channels, inner), precision),
+                blank_layer(_layer(side, inner, inner, (3, 3), (stride, stride), groups=inner), depthwise),
+                blank_layer(_layer(side // stride, inner, channels * stride), precision),
+            )
+            yield from (replace(layer, activation=Activation.RELU6) for layer in layers)
+        side, channels = side // 2, channels * 2
 
 
 def _layer(
@@ -81,6 +116,7 @@ def _depthwise() -> Iterator[LayerShape]:
         channels = draw(_WIDTHS[:-3])
         yield _layer(draw(_SIDES[1:]), channels, channels, *window, groups=channels)
     yield from (_layer(112, 32, 32, (3, 3), groups=32), _layer(7, 960, 960, (3, 3), groups=960))
+    yield from (_layer(14, 480, 480, (3, 3), groups=480), _layer(7, 672, 672, (5, 5), groups=672))
     yield from (_layer(14, 32, 64, (3, 3), (2, 2), groups=32), _layer(14, 32, 32, (7, 7), groups=32))
 
 
@@ -104,7 +140,7 @@ def _algorithms(backend: Backend) -> Iterator[Probe]:
     for side, inputs, outputs in ((56, 64, 64), (28, 48, 96), (14, 256, 256), (7, 256, 384)):
         shape = _layer(side, inputs, outputs, (3, 3))
         for name in backend.algorithms(blank_layer(shape)):
-            yield Probe(blank_layer(shape, Precision.FP32, name), cold=inputs >= 256)
+            yield Probe((blank_layer(shape, Precision.FP32, name),), cold=inputs >= 256)
 
 
 def _conversions() -> Iterator[Kernel]:
@@ -152,9 +188,3 @@ def _traffic() -> list[Kernel]:
         composer.gather(_input(64, 16 * side), constant(np.arange(64), INT32))
         composer.add(Op.LOG_SOFTMAX, (_input(side, 100),))
     return composer.kernels
-
-
-def _filled(tensor: Tensor) -> Tensor:
-    if tensor.data is None or any(tensor.data.strides):
-        return tensor
-    return replace(tensor, data=np.random.default_rng(0).integers(-7, 8, tensor.shape, np.int8).astype(tensor.dtype))

@@ -42,8 +42,9 @@ class Timing:
 
         Neighbouring runs share the state of the clock and the caches, so they count as twenty draws at most.
         """
-        spread = min(50 * _Z_90 / math.sqrt(min(len(self.runs_ms), 20)), 50)
-        low_ms, high_ms = self.percentile_ms(50 - spread), self.percentile_ms(50 + spread)
+        ranked = sorted(self.runs_ms)
+        rank = max(int(len(ranked) * (1 - _Z_90 / math.sqrt(min(len(ranked), 20))) / 2), 1)
+        low_ms, high_ms = ranked[rank - 1], ranked[-rank]
         return Latency(ms=self.median_ms, low_ms=low_ms, high_ms=high_ms, basis="measured", threads=self.threads)
 
 

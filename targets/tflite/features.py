@@ -23,6 +23,7 @@ _DEPTHWISE_TILES = (8, 16, 32)
 _CACHE_BYTES = {"256k": 2**18, "2m": 2**21, "16m": 2**24}
 _LONGEST_DEPTHWISE_TAPS = 25
 _STALL_ROWS = 24
+_FIRST_CACHE_SHARE_BYTES = 2**15
 
 _CURVES = {Op.SIGMOID, Op.TANH, Op.GELU, Op.ELU, Op.ERF, Op.EXP, Op.LOG, Op.SQRT, Op.RSQRT, Op.SIN, Op.COS, Op.POW}
 _COPIES = {Op.CONCAT, Op.SLICE, Op.PAD, Op.BROADCAST, Op.TILE}
@@ -62,8 +63,13 @@ def _family(kernel: Kernel) -> Precision:
 
 def _traffic(moved: int) -> Work:
     """A kernel whose tensors outgrow a cache pays the next level's price for more and more of its traffic."""
-    spilled = {f"bytes_past_{name}": moved**3 / (moved**2 + size**2) for name, size in _CACHE_BYTES.items()}
+    spilled = {f"bytes_past_{name}": _past(moved, moved, size) for name, size in _CACHE_BYTES.items()}
     return {"calls": 1, "bytes": moved, **spilled}
+
+
+def _past(amount: int, size_bytes: int, cache_bytes: int) -> float:
+    """The part of some work that misses a cache. It rises smoothly, and is half when the data is the cache's size."""
+    return amount * size_bytes**2 / (size_bytes**2 + cache_bytes**2)
 
 
 def _fallback(kernel: Kernel) -> Work:
@@ -101,7 +107,7 @@ def _arithmetic(kernel: Kernel) -> Work:
     if kernel.op is Op.SOFTMAX:
         return {"softmax": _size(source), "softmax_rows": abs(prod(source.shape[:-1]))}
     if kernel.op in (Op.RESIZE_LINEAR, Op.RESIZE_NEAREST):
-        return {"resized": prod(result.shape[:3]) * _padded(result.shape[3], 8)}
+        return {"resized": _size(result), "resized_pixels": prod(result.shape[:3])}
     if kernel.op in _CURVES and not kernel.precision.is_static:
         return {"curves": _size(result)}
     return {"elementwise": _size(result), "broadcast_rows": _broadcast_rows(kernel)}
@@ -146,6 +152,9 @@ def _depthwise(shape: LayerShape, precision: Precision) -> Work:
     lengths = (9, _LONGEST_DEPTHWISE_TAPS) if precision.is_static else (3, 4, 9, _LONGEST_DEPTHWISE_TAPS)
     taps = shape.positions * next(length for length in lengths if length >= shape.window.taps)
     work: Work = {f"depthwise_macs_{tile}": taps * _padded(shape.out_channels, tile) for tile in _DEPTHWISE_TILES}
+    # Every pixel reads all the weights, and a wide layer's do not stay in the first cache.
+    weight_bytes = prod(shape.weight_shape) * (1 if precision.is_static else 4)
+    work["depthwise_spilled_macs"] = _past(taps * shape.out_channels, weight_bytes, _FIRST_CACHE_SHARE_BYTES)
     return work | {"depthwise_taps": taps, "depthwise_outputs": shape.positions * _padded(shape.out_channels, 16)}
 
 
@@ -168,11 +177,12 @@ def _movement(kernel: Kernel) -> Work | None:
         permutation = kernel.attributes["permutation"]
         last_moved = max((axis for axis, origin in enumerate(permutation) if axis != origin), default=0)
         if last_moved == result.rank - 1:
-            return {"transposed": _size(result)}
+            shortest = max(min(source.shape[-1], result.shape[-1]), 1)
+            return {"transposed": _size(result), "transposed_rows": _size(result) / shortest}
         return {"copied_bytes": _bytes(result), "copied_runs": abs(prod(result.shape[: last_moved + 1]))}
     if kernel.op is Op.PAD:
         rows = result.shape[: min(_last_difference(source.shape, result.shape) + 1, result.rank - 1)]
-        return {"copied_bytes": _bytes(result), "padded_rows": abs(prod(rows))}
+        return {"padded_bytes": _bytes(result), "padded_rows": abs(prod(rows))}
     if kernel.op in _COPIES:
         parts = len(kernel.inputs) if kernel.op is Op.CONCAT else 1
         runs = parts * abs(prod(result.shape[: _last_difference(source.shape, result.shape)]))

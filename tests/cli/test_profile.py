@@ -1,0 +1,47 @@
+import pytest
+
+from edgecc import profiling
+from tests.cli.commands import assert_refused, compile_for_phone, edgecc, save_classifier
+from tests.shared import shared_path
+
+
+@pytest.fixture(autouse=True)
+def _brief(monkeypatch):
+    monkeypatch.setattr(profiling, "_SECONDS", 0.01)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    root = tmp_path_factory.mktemp("profile")
+    assert compile_for_phone(save_classifier(root / "model.onnx"), root / "out").code == 0
+    return root / "out"
+
+
+def test_a_phones_artifact_is_timed_as_this_machines(folder):
+    found = edgecc("profile", folder, "--json").json
+    assert (found["target"], found["compiled_for"], found["latency"]["basis"]) == ("host", "pixel7", "measured")
+    assert found["latency"]["low_ms"] <= found["latency"]["ms"] <= found["p90_ms"] <= found["p99_ms"]
+    assert "not that of pixel7" in edgecc("profile", folder).out
+
+
+def test_a_phones_budget_is_never_judged_by_this_machines_time(folder):
+    assert_refused(edgecc("profile", folder, "--budget", "30ms"), "compiled for pixel7")
+
+
+@pytest.mark.parametrize(("budget", "code", "verdict"), [("1000s", 0, "met"), ("0.001us", 3, "missed")])
+def test_a_file_is_judged_against_the_budget(folder, budget, code, verdict):
+    result = edgecc("profile", folder / "model.tflite", "--budget", budget, "--device", "local", "--json")
+    assert (result.code, result.json["verdict"]) == (code, verdict)
+
+
+def test_anyones_tflite_can_be_timed():
+    assert edgecc("profile", shared_path("models/tiny/kws_int8.tflite"), "--json").json["runs"] >= 5
+
+
+def test_what_cannot_be_timed_is_refused(folder, tmp_path):
+    (tmp_path / "cut.tflite").write_bytes((folder / "model.tflite").read_bytes()[:200])
+    assert_refused(edgecc("profile", tmp_path / "cut.tflite"), "cannot load")
+    assert_refused(edgecc("profile", tmp_path / "gone.tflite"), "does not exist")
+    assert_refused(edgecc("profile", folder / "model.onnx"), ".tflite")
+    assert_refused(edgecc("profile", folder, "--device", "elsewhere"), "local")
+    assert_refused(edgecc("profile", folder, "--threads", "0"), "--threads")
