@@ -1,7 +1,6 @@
 """The labels of a folder's files, from its labels.csv or from the names of its sub-folders."""
 
 import csv
-import io
 import re
 import unicodedata
 from collections import defaultdict
@@ -71,23 +70,29 @@ def _from_table(table: Path, names: Sequence[str], classes: Mapping[str, int] | 
 
 def _rows(table: Path) -> Iterator[tuple[str, str, str]]:
     """The place, file and label of each row that has a label."""
-    reader = csv.reader(io.StringIO(_read_text(table)), skipinitialspace=True, strict=True)
+    lines = _read_text(table).split("\n")
+    above, delimiter, header = _header(table, lines)
+    reader = csv.reader(lines[above:], delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
-        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader if "".join(row).strip()]
+        for row in reader:
+            where = f"{table}, line {above + reader.line_num}"
+            if "".join(row[len(header) :]).strip():
+                raise InputError(f"{where}: more cells than columns", f"Quote names that hold {delimiter!r}.")
+            cells = dict(zip(header, map(str.strip, row), strict=False))
+            if cells.get("label"):
+                yield where, cells.get("file", ""), cells["label"]
     except csv.Error as error:
-        raise InputError(f"{table}, line {reader.line_num}: {error}", "Save it again as CSV.") from None
-    header = [cell.lower() for cell in rows[0][1]] if rows else []
-    if header.count("file") != 1 or header.count("label") != 1:
-        raise InputError(
-            f"{table} starts with {','.join(header)!r}",
-            "Its first row must be file,label, with commas between columns.",
-        )
-    for line, row in rows[1:]:
-        if any(row[len(header) :]):
-            raise InputError(f"{table}, line {line}: more cells than columns", "Quote names that hold a comma.")
-        cells = dict(zip(header, row, strict=False))
-        if cells.get("label"):
-            yield f"{table}, line {line}", cells.get("file", ""), cells["label"]
+        raise InputError(f"{table}, line {above + reader.line_num}: {error}", "Save it again as CSV.") from None
+
+
+def _header(table: Path, lines: Sequence[str]) -> tuple[int, str, list[str]]:
+    """The number of the line that names the columns, what separates them there, and their names."""
+    for number, line in enumerate(lines, 1):
+        for delimiter in ",;\t":
+            names = [name.strip().strip('"').lower() for name in line.split(delimiter)]
+            if names.count("file") == names.count("label") == 1:
+                return number, delimiter, names
+    raise InputError(f"no row of {table} names its columns", "Start it with the row file,label.")
 
 
 def _class_index(where: str, text: str, classes: Mapping[str, int] | None) -> int:

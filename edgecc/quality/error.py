@@ -12,18 +12,17 @@ import numpy as np
 from ..arrays import Array
 from ..ports import Port
 from .accuracy import ALL_LOST, Accuracy, mean_and_error
-from .channels import Channels, channel_axes, squared_error
+from .channels import Channels, Shares, channel_axes
 from .scorer import Pairs, Scorer
 from .survey import Survey
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-# A point is an error of 1% of a channel's variance, which is 20 dB.
+# A point is an error of 1% of the variance, which is 20 dB.
 _POINTS = 100.0
-# A longer axis, beside others, holds anchors or words. Each is seen too seldom to judge, so neighbours are pooled.
+# A longer axis, beside others, holds anchors or words. Each is seen too seldom for its noise to be judged alone.
 _MOST_CHANNELS = 1024
-_POOLS = 128
 _DISCRETE = ("bool", "int32", "int64", "uint32", "uint64")
 
 
@@ -94,7 +93,7 @@ class _Tally:
         if source.size:
             self._has_values = True
             source = source.astype(np.float64)
-            errors = squared_error(source, other)
+            errors = other - source
             for channels in self._axes:
                 channels.add(source, errors)
 
@@ -110,9 +109,12 @@ class _Tally:
         mismatch, error = mean_and_error(self._mismatches)
         yield 100 * mismatch, 100 * error, name
         for channels in self._axes if self._has_values else ():
-            length = 1 if channels.axis is None else self._port.shape[channels.axis]
-            pool = math.ceil(length / _POOLS) if length > _MOST_CHANNELS and len(self._axes) > 1 else 1
-            errors = channels.errors(pool)
-            worst = int(np.argmax(errors.share + errors.error))
-            place = name if channels.axis is None else f"{name}, index {worst * pool} of axis {channels.axis}"
-            yield _POINTS * float(errors.share[worst]), _POINTS * float(errors.error[worst]), place
+            noise, fading = channels.noise(), channels.fading()
+            if len(fading) > _MOST_CHANNELS and len(self._axes) > 1:
+                noise = Shares(np.zeros_like(fading), np.zeros_like(fading))
+            # The worst of many channels is worse than their average, by chance alone.
+            points = _POINTS / max(1.0, math.log2(len(fading)) / 2)
+            shares = np.maximum(noise.mean, fading)
+            worst = int(np.argmax(shares + noise.error))
+            place = name if channels.axis is None else f"{name}, index {worst} of axis {channels.axis}"
+            yield points * float(shares[worst]), points * float(noise.error[worst]), place

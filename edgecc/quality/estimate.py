@@ -37,6 +37,8 @@ class Contest:
     """The logit of the class that the artifact likes best among the others."""
     other_margin: float
     """By how much the artifact prefers the source's answer to the challenger."""
+    other_answer: float
+    """The logit of the artifact's own answer."""
 
     @classmethod
     def between(cls, source: Array, other: Array) -> "Contest":
@@ -45,26 +47,39 @@ class Contest:
         other_rivals = np.delete(other, answer)
         # Of the classes that rounding has tied, the source's favourite is the one with a claim.
         challenger = rivals[other_rivals == other_rivals.max()].max()
-        return cls(np.sort(rivals)[::-1][:_RIVALS].copy(), float(challenger), float(other[answer] - other_rivals.max()))
+        return cls(
+            rivals=np.sort(rivals)[::-1][:_RIVALS].copy(),
+            challenger=float(challenger),
+            other_margin=float(other[answer] - other_rivals.max()),
+            other_answer=float(source[other.argmax()] - source[answer]),
+        )
 
 
-def expected_losses(contests: Sequence[Contest]) -> Array:
-    """For each sample, the points of top-1 that samples like it are expected to lose."""
+def estimate_drop(contests: Sequence[Contest]) -> tuple[float, float]:
+    """The points of top-1 that samples like these are expected to lose, and the standard error."""
     margins = np.array([-contest.rivals[0] for contest in contests])
     other_margins = np.array([contest.other_margin for contest in contests])
     if not margins.any():
-        return np.zeros(len(contests))
+        return 0.0, 0.0
     sharpness = MEAN_MARGIN_NATS / margins.mean()
     # Logits that all shrink alike change no answer, so the artifact's are brought back to the source's scale.
     shrinkage = np.clip(margins @ other_margins / (margins @ margins), 0.1, 10)
+    slid = mean_and_error([_loss_with_sliding(contest, sharpness, shrinkage) for contest in contests])
+    plain = mean_and_error([_loss_as_answered(contest, sharpness) for contest in contests])
+    # Sliding supposes that the artifact still follows its input, and so flatters one that has collapsed.
+    return plain if plain[0] - 3 * plain[1] > slid[0] else slid
+
+
+def _loss_with_sliding(contest: Contest, sharpness: float, shrinkage: float) -> float:
     slides = SLIDE_NATS * _SLIDES
-    losses = []
-    for contest in contests:
-        leader, rivals = np.exp(slides), np.exp(sharpness * contest.rivals)
-        stays = slides + sharpness * contest.other_margin / shrinkage > 0
-        chosen = np.where(stays, leader, np.exp(sharpness * contest.challenger))
-        losses.append(np.mean((np.maximum(leader, rivals[0]) - chosen) / (leader + rivals.sum())))
-    return 100 * np.array(losses)
+    leader, rivals = np.exp(slides), np.exp(sharpness * contest.rivals)
+    stays = slides + sharpness * contest.other_margin / shrinkage > 0
+    chosen = np.where(stays, leader, np.exp(sharpness * contest.challenger))
+    return 100 * float(np.mean((np.maximum(leader, rivals[0]) - chosen) / (leader + rivals.sum())))
+
+
+def _loss_as_answered(contest: Contest, sharpness: float) -> float:
+    return 100 * float((1 - np.exp(sharpness * contest.other_answer)) / (1 + np.exp(sharpness * contest.rivals).sum()))
 
 
 def combine(estimate: tuple[float, float], changes: Array, changed_share: float) -> tuple[float, float]:

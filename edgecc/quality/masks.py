@@ -18,8 +18,8 @@ from .top1 import hellinger, log_of
 if TYPE_CHECKING:
     from torch import Tensor
 
-# Classes under this share of the foreground are a few stray pixels each, so they are judged together as one.
-_RARE = 0.01
+# A class under this share of the foreground may be a few stray pixels, so it counts in proportion to its area.
+_RARE = 0.05
 _MOST_CLASSES = 4096
 
 
@@ -71,20 +71,18 @@ class Masks(Scorer):
                 np.bincount(each, minlength=_MOST_CLASSES) for each in (expected[expected == got], expected, got)
             )
             counts.append((shared, first + second - shared))
-        shared, union = _pool_rare(np.array(counts)).transpose(1, 0, 2)
-        overlap = shared.sum(0) / union.sum(0)
+        table = np.array(counts)
+        shared, union = table[:, :, table.any((0, 1))].transpose(1, 0, 2)
+        overlap, weights = shared.sum(0) / union.sum(0), _weights(union.sum(0))
         # Each sample's first-order pull on the mean gives the standard error.
-        error = mean_and_error(((shared - overlap * union) / union.mean(0)).mean(1))[1]
-        return self._accuracy(100 * (1 - float(overlap.mean())), 100 * error, len(counts))
+        error = mean_and_error((shared - overlap * union) / union.mean(0) @ weights)[1]
+        return self._accuracy(100 * float((1 - overlap) @ weights), 100 * error, len(counts))
 
 
-def _pool_rare(counts: Array) -> Array:
-    """From [samples, (intersection, union), classes], with absent classes dropped and rare ones merged."""
-    areas = counts[:, 1].sum(0)
-    common = areas > _RARE * (areas.sum() - areas.max())
-    rare = counts[:, :, ~common].sum(2, keepdims=True)
-    pooled = np.concatenate([counts[:, :, common], rare], axis=2)
-    return pooled if rare[:, 1].sum() > _RARE * (areas.sum() - areas.max()) else pooled[:, :, :-1]
+def _weights(areas: Array) -> Array:
+    foreground = areas.sum() - areas.max()
+    weights = np.minimum(areas, max(1, _RARE * foreground))
+    return np.asarray(weights / weights.sum())
 
 
 def _class_axis(shape: tuple[int, ...], picture: tuple[int, int]) -> int | None:

@@ -14,7 +14,7 @@ from ..data.samples import UNLABELLED
 from ..errors import InputError
 from ..ports import Port
 from .accuracy import Accuracy, mean_and_error
-from .estimate import Contest, combine, expected_losses
+from .estimate import Contest, combine, estimate_drop
 from .scorer import Pairs, Scorer
 from .survey import Survey
 
@@ -70,7 +70,7 @@ class Top1(Scorer):
             expected, got = (feed[self.output].ravel().astype(np.float64) for feed in (source, other))
             contests.append(_contest_of(expected, got) if self.probabilities else Contest.between(expected, got))
             answers.append((expected.argmax(), got.argmax()))
-        estimate = mean_and_error(expected_losses(contests))
+        estimate = estimate_drop(contests)
         if labels is None or (labels == UNLABELLED).all():
             return self._accuracy(*estimate, len(contests))
         _require_known_classes(labels, len(expected))

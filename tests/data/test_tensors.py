@@ -1,0 +1,103 @@
+import numpy as np
+import pytest
+import torch
+
+from edgecc.data.load import load_samples
+from edgecc.errors import InputError
+from edgecc.ports import Port
+
+PORTS = [Port(name="x", shape=(1, 2, 3), dtype="float32")]
+TWO = [*PORTS, Port(name="rate", shape=(), dtype="int64")]
+VALUES = np.arange(24, dtype=np.float32).reshape(4, 2, 3)
+LABELS = np.array([1, 0, 2, 1])
+
+
+def reusing_one_buffer():
+    buffer = np.empty((2, 3), np.float32)
+    for values in VALUES:
+        buffer[:] = values
+        yield buffer
+
+
+def stacked(samples):
+    return next(samples.batches(100))["x"]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        VALUES,
+        VALUES[:, None],
+        np.asfortranarray(VALUES, ">f8"),
+        list(VALUES),
+        VALUES.tolist(),
+        [VALUES[:3], VALUES[3:]],
+        {"any name": VALUES},
+        [{"x": values, "other": 0} for values in VALUES],
+        torch.tensor(VALUES, dtype=torch.bfloat16, requires_grad=True),
+        reusing_one_buffer(),
+    ],
+)
+def test_every_form_of_the_same_numbers_gives_the_same_samples(data):
+    got = stacked(load_samples(data, PORTS))
+    assert got.dtype == np.float32
+    np.testing.assert_array_equal(got, VALUES[:, None])
+
+
+def test_labels_come_from_files_loaders_and_one_hot_rows(tmp_path):
+    np.savez(tmp_path / "a.npz", x=VALUES, labels=LABELS[:, None])
+    dataset = torch.utils.data.TensorDataset(torch.tensor(VALUES), torch.tensor(LABELS))
+    loader = torch.utils.data.DataLoader(dataset, batch_size=3)
+    for data in (tmp_path / "a.npz", dataset, loader, {"x": VALUES, "labels": np.eye(3)[LABELS]}):
+        assert load_samples(data, PORTS).labels.tolist() == LABELS.tolist()
+
+
+def test_a_folder_of_arrays_is_read_file_by_file(tmp_path):
+    for index, values in enumerate(VALUES):
+        np.save(tmp_path / f"{index}.npy", values)
+    np.testing.assert_array_equal(stacked(load_samples(tmp_path, PORTS)), VALUES[:, None])
+
+
+def test_several_inputs_keep_their_shapes_and_types():
+    feed = load_samples({"x": VALUES, "rate": np.arange(4, dtype=np.int32)}, TWO)[3]
+    assert (feed["rate"].shape, feed["rate"].dtype, feed["rate"]) == ((), np.int64, 3)
+
+
+def test_rows_are_dealt_into_a_fixed_batch():
+    samples = load_samples(VALUES, [Port(name="x", shape=(3, 2, 3), dtype="float32")])
+    np.testing.assert_array_equal(stacked(samples), VALUES[[[0, 1, 2], [3, 0, 1]]])
+
+
+def test_writing_to_a_feed_changes_no_sample_and_arrays_never_vary():
+    samples = load_samples(VALUES, PORTS)
+    samples[0]["x"][:] = -1
+    np.testing.assert_array_equal(stacked(samples.augmented(50, 0)), VALUES[:, None])
+
+
+@pytest.mark.parametrize(
+    ("data", "ports", "message"),
+    [
+        (np.where(VALUES == 13, np.nan, VALUES), PORTS, "nan in sample 2"),
+        (VALUES.astype(float) * 1e300, PORTS, "fit float32"),
+        (VALUES.astype(np.uint8), PORTS, "raw pixels"),
+        (VALUES.swapaxes(1, 2), PORTS, r"shape \[4, 3, 2\]"),
+        (VALUES.astype(str), PORTS, "real numbers"),
+        ([], PORTS, "no samples"),
+        (VALUES, TWO, "'x', 'rate'"),
+        ({"x": VALUES, "rate": [1, 2]}, TWO, "different numbers"),
+        ({"x": VALUES, "rate": [1, 2, 3, 4.5]}, TWO, "whole numbers"),
+        ({"x": VALUES, "labels": LABELS[:3]}, PORTS, "each of 4 samples"),
+    ],
+)
+def test_numbers_that_do_not_suit_the_model_are_refused(data, ports, message):
+    with pytest.raises(InputError, match=message):
+        load_samples(data, ports)
+
+
+def test_pickles_and_cut_off_files_are_refused(tmp_path):
+    np.savez(tmp_path / "objects.npz", x=np.array([{}], object))
+    with pytest.raises(InputError, match="Python objects"):
+        load_samples(tmp_path / "objects.npz", PORTS)
+    (tmp_path / "cut.npz").write_bytes((tmp_path / "objects.npz").read_bytes()[:60])
+    with pytest.raises(InputError, match=r"cannot read .*cut\.npz"):
+        load_samples(tmp_path / "cut.npz", PORTS)
