@@ -58,7 +58,6 @@ class TorchGraph:
         values = self.weights | {name: as_tensor(fed) for name, fed in feeds.items()}
         nodes = self.nodes_for(wanted, feeds)
         last_reader = {value.name: node for node in nodes for value in node.inputs if value is not None}
-        last_reader |= dict.fromkeys(wanted)
         for node in nodes:
             inputs = [None if value is None else values[name_of(value)] for value in node.inputs]
             outputs = self.step(node, inputs)
@@ -67,7 +66,7 @@ class TorchGraph:
             for value, output in zip(node.outputs, outputs, strict=True):
                 values.setdefault(name_of(value), output)
             for read in node.inputs:
-                if read is not None and last_reader[read.name] is node:
+                if read is not None and last_reader[read.name] is node and read.name not in wanted:
                     values.pop(name_of(read), None)
         # A constant output is the same for every sample, but callers compare outputs sample by sample.
         for value in self.model.graph.outputs:
@@ -105,7 +104,7 @@ class TorchGraph:
 
 def as_tensor(array: Tensor | Array) -> Tensor:
     """A tensor on the array's own memory, unless that is read-only or strided."""
-    return array if isinstance(array, Tensor) else torch.from_numpy(np.require(array, requirements="CW"))
+    return array if isinstance(array, Tensor) else torch.from_numpy(np.require(array, requirements=("C", "W")))
 
 
 def sample_bytes(value: ir.Value) -> int:

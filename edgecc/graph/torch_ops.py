@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
 import onnx_ir as ir
 import torch
 from onnx_ir.tensor_adapters import to_torch_dtype
@@ -286,7 +287,7 @@ OPERATORS: dict[str, Operator] = {
     "Concat": lambda *parts, axis: torch.cat(parts, axis),
     "CumSum": cum_sum,
     "DequantizeLinear": dequantize_linear,
-    "Expand": lambda x, shape: x.expand(torch.broadcast_shapes(x.shape, tuple(shape.tolist()))),
+    "Expand": lambda x, shape: torch.broadcast_to(x, np.broadcast_shapes(x.shape, shape.tolist())),
     "Gather": gather,
     "GatherElements": lambda x, indices, *, axis=0: x.gather(axis, _wrapped(indices, x.shape[axis])),
     "GatherND": gather_nd,

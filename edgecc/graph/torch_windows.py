@@ -1,4 +1,4 @@
-"""Layers and the operators on images, in torch. Images stay channels-last in memory, so that oneDNN need not reorder."""
+"""Layers and the operators on images, in torch. Images stay channels-last in memory, as oneDNN likes them."""
 
 from collections.abc import Sequence
 
@@ -84,11 +84,12 @@ def max_pool(
     pads: Sequence[int] = _NO_PADS,
     **_: object,
 ) -> Tensor:
+    window, steps, gaps = list(kernel_shape), list(strides), list(dilations)
     # torch pads only evenly, and by at most half the window.
     if pads[:2] == pads[2:] and all(2 * margin <= size for margin, size in zip(pads[:2], kernel_shape, strict=True)):
-        return functional.max_pool2d(channels_last(x), kernel_shape, strides, pads[:2], dilations)
+        return torch.max_pool2d(channels_last(x), window, steps, list(pads[:2]), gaps)
     lowest = -torch.inf if x.is_floating_point() else torch.iinfo(x.dtype).min
-    return functional.max_pool2d(_padded(x, pads, lowest), kernel_shape, strides, 0, dilations)
+    return torch.max_pool2d(_padded(x, pads, lowest), window, steps, 0, gaps)
 
 
 def average_pool(
@@ -140,9 +141,10 @@ def resize(
 
 def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     if mode == "DCR":
-        x = x.unflatten(1, (blocksize**2, -1)).transpose(1, 2).flatten(1, 2)
+        x = torch.unflatten(x, 1, (blocksize**2, -1)).transpose(1, 2).flatten(1, 2)
     return functional.pixel_shuffle(x, blocksize)
 
 
 def space_to_depth(x: Tensor, *, blocksize: int) -> Tensor:
-    return functional.pixel_unshuffle(x, blocksize).unflatten(1, (-1, blocksize**2)).transpose(1, 2).flatten(1, 2)
+    by_channel = functional.pixel_unshuffle(x, blocksize)
+    return torch.unflatten(by_channel, 1, (-1, blocksize**2)).transpose(1, 2).flatten(1, 2)

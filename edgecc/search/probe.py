@@ -30,12 +30,14 @@ _CACHE_BYTES = 512 * 2**20
 class Probe:
     """Trials are cheapest when made front to back, since each then starts from the last one's activations."""
 
-    def __init__(self, study: Study) -> None:
-        self.graph = TorchGraph(study.model)
+    def __init__(self, study: Study, *, after: Probe | None = None) -> None:
+        """A probe made `after` another takes other samples, as far as there are any, for a second opinion."""
+        self.graph: TorchGraph = after.graph if after else TorchGraph(study.model)
         self._objective = study.objective
         # The last samples: statistics are gathered from the first, and a trial should not flatter what they fitted.
-        available = len(study.samples)
-        self.samples = study.samples.subset(range(max(0, available - _sample_count(study)), available))
+        count = min(_sample_count(study), len(study.samples))
+        first = max(0, len(study.samples) - (2 * count if after else count))
+        self.samples = study.samples.subset(range(first, first + count))
         self._feeds = [
             {name: as_tensor(array) for name, array in batch.items()}
             for batch in self.samples.batches(self.graph.batch_size())

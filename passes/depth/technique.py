@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 
 import onnx_ir as ir
 import torch
@@ -12,12 +13,12 @@ from edgecc.arrays import Array
 from edgecc.graph.torch_graph import Inputs
 from edgecc.progress import track
 from edgecc.search.choices import Choice, Drop, Kind, Variable
+from edgecc.search.probe import Probe
 from edgecc.search.study import Study
 
 from .blocks import Block, blocks_of, drop
 from .merge import MergeLinearLayers, pairs_of
 
-_LEFT_BY_RECOVERY = 1.0
 # Each costs two trials, and an unrolled recurrence has a sum at every step.
 _MOST_BLOCKS = 64
 # Adding the mean costs a pass over the tensor, so it must take away this much of the damage.
@@ -50,18 +51,20 @@ class DropBlocks:
         blocks = [block for block in blocks if block in heaviest]
         means = self._means(blocks) if blocks else {}
         for block in track(blocks, "Trying blocks"):
-            bare, centred = (self._measure(block, mean) for mean in (None, means[block.join]))
+            bare, centred = (self._measure(self._study.probe, block, mean) for mean in (None, means[block.join]))
             variable = Variable(self.kind, block.join)
             if centred < (1 - _WORTHWHILE_GAIN) * bare:
                 self._drops[variable], nodes, damage = (block, means[block.join]), block.branch, centred
             else:
                 self._drops[variable], nodes, damage = (block, None), block.branch | {block.join}, bare
-            self._damages[variable] = _LEFT_BY_RECOVERY * damage
-            yield Choice(variable, self.name, Drop(nodes), self._damages[variable])
+            self._damages[variable] = damage
+            yield Choice(variable, self.name, Drop(nodes), damage)
 
     def trial(self, choice: Choice) -> float:
-        """Proposing has already measured every drop, and a merge is exact."""
-        return self._damages.get(choice.variable, 0.0)
+        """On as many samples again, since the planner favours the blocks that were lucky in the first."""
+        if choice.variable in self._merges:
+            return 0.0
+        return (self._damages[choice.variable] + self._measure(self._second_probe, *self._drops[choice.variable])) / 2
 
     def rewrite(self, choices: Sequence[Choice]) -> ir.passes.PassBase:
         taken = {choice.variable for choice in choices}
@@ -70,6 +73,10 @@ class DropBlocks:
         apart = {pair.names for pair in pairs_of(self._study.model, ())} - merged
         drops = dict(each for variable, each in self._drops.items() if variable in taken)
         return ir.passes.Sequential(_Drop(drops), MergeLinearLayers(self._study.frozen, apart))
+
+    @cached_property
+    def _second_probe(self) -> Probe:
+        return Probe(self._study, after=self._study.probe)
 
     def _propose_merges(self) -> Iterator[Choice]:
         """A merge is priced as losing the lighter layer, so it is offered only where it saves at least that."""
@@ -96,9 +103,9 @@ class DropBlocks:
         self._study.probe.damage(hook=watch)
         return {join: torch.cat(means).mean(dim=0).numpy() for join, means in found.items()}
 
-    def _measure(self, block: Block, mean: Array | None) -> float:
+    def _measure(self, probe: Probe, block: Block, mean: Array | None) -> float:
         model = _Drop({block: mean})(self._study.model.clone()).model
-        return self._study.probe.damage(model, start=block.join)
+        return probe.damage(model, start=block.join)
 
 
 class _Drop(ir.passes.InPlacePass):

@@ -76,7 +76,7 @@ class _Surgery:
         spread = covariance.diagonal(dim1=1, dim2=2).sqrt()
         correlation = covariance / spread[:, :, None] / spread[:, None, :] + _RIDGE * torch.eye(spread.shape[1])
         precision = torch.cholesky_inverse(cholesky(correlation))[:, channels[:, None], channels]
-        weighted = reader.weighted.unflatten(2, (-1, taps))[:, :, channels] @ cholesky(spatial)[:, None]
+        weighted = torch.unflatten(reader.weighted, 2, (-1, taps))[:, :, channels] @ cholesky(spatial)[:, None]
         weighted = weighted.mT.flatten(1, 2) * spread[:, None, channels]
         return cls(precision, weighted.mT @ weighted, reader.channels.shape[1])
 
@@ -90,8 +90,9 @@ class _Surgery:
 
     def damages(self) -> Tensor:
         """[units]: of removing each next."""
+        units = self.precision.shape[1] // self.size
         precision, curvature = (
-            matrix.unflatten(2, (-1, self.size)).unflatten(1, (-1, self.size)).diagonal(dim1=1, dim2=3).movedim(3, 1)
+            matrix.reshape(-1, units, self.size, units, self.size).diagonal(dim1=1, dim2=3).movedim(3, 1)
             for matrix in (self.precision, self.curvature)
         )
         return _solve(precision, curvature).diagonal(dim1=2, dim2=3).sum(dim=(0, 2)) / 2

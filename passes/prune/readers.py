@@ -38,8 +38,8 @@ class Reader:
     @cached_property
     def weighted(self) -> Tensor:
         """The weight, with its outputs in units of damage."""
-        groups = self.layer.shape.groups
-        blocks = self.statistics.gradient.unflatten(1, (groups, -1)).unflatten(0, (groups, -1))
+        groups, size = self.layer.shape.groups, self.layer.shape.out_channels // self.layer.shape.groups
+        blocks = self.statistics.gradient.reshape(groups, size, groups, size)
         return cholesky(blocks.diagonal(dim1=0, dim2=2).permute(2, 0, 1)).mT @ _matrices(self.layer)
 
     def lone_damages(self) -> Tensor:
@@ -82,7 +82,7 @@ def compensated(layer: Layer, statistics: LayerStatistics, kept_inputs: Array) -
 
 def _matrices(layer: Layer) -> Tensor:
     """[groups, out / groups, in / groups x height x width]."""
-    return as_tensor(layer.weight).flatten(1).unflatten(0, (layer.shape.groups, -1))
+    return torch.unflatten(as_tensor(layer.weight).flatten(1), 0, (layer.shape.groups, -1))
 
 
 def _matrix(statistics: LayerStatistics) -> Tensor:

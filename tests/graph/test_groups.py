@@ -126,7 +126,7 @@ def shuffled(net, x):
         lambda net, x: net.op("LayerNormalization<axis=1>", x, net.normal(8, 6, 6), net.normal(8, 6, 6)),
         lambda net, x: net.op("Sub", x, net.op("ReduceMax", x, [1])),
         lambda net, x: net.op("Slice", x, [0], [8], [1], [2], channels=4),
-        lambda net, x: net.op("Gather<axis=1>", x, [5, 0, 3], channels=3),
+        lambda net, x: net.op("Gather<axis=1>", x, [5, 0, 3] * 9, channels=27),
         lambda net, x: net.op("Transpose<perm=[0,2,1,3]>", x, channels=6),
     ],
 )

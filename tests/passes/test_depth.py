@@ -37,6 +37,11 @@ def test_a_branch_that_adds_nothing_goes_with_its_sum_and_its_relu():
     assert_same_outputs(study.model, model)
 
 
+def test_a_trial_measures_a_drop_on_other_samples_too():
+    _, technique, choices = proposed(residual_network(1))
+    assert 0 < abs(technique.trial(choices["sum0"]) / choices["sum0"].damage - 1) < 0.2
+
+
 def test_a_constant_branch_is_replaced_by_its_mean():
     net = Network()
     stream = net.layer("x", 8)
