@@ -31,7 +31,7 @@ from .quality.select import choose_metric
 
 Data = Path | Iterable[Any] | None
 
-_SEEDED_SAMPLES = 8
+_SEEDED_SAMPLES = 16
 _HURRIED_SAMPLES = 16
 
 
@@ -125,10 +125,7 @@ def _samples(source: Source, options: Options, data: Data, eval_data: Data) -> S
         load_samples, ports=ports, preprocess=options.preprocess, labels=options.labels, classes=options.classes
     )
     given, audit = (None if each is None else load(each) for each in (data, eval_data))
-    if given is not None:
-        return split(given, options.seed, audit)
-    fit, select, made_up = (seeded_samples(ports, _SEEDED_SAMPLES, 3 * options.seed + part) for part in range(3))
-    return Split(fit, select, made_up if audit is None else audit)
+    return split(seeded_samples(ports, _SEEDED_SAMPLES, options.seed) if given is None else given, options.seed, audit)
 
 
 def _frozen_nodes(model: ir.Model, patterns: Iterable[str]) -> frozenset[str]:

@@ -97,7 +97,7 @@ class Search:
         best = start
         if not self._job.has_data or not self._passes(start):
             return best
-        ceilings = self._ceilings._replace(size_bytes=min(self._ceilings.size_bytes, self._source_bytes))
+        ceilings = self._capped(self._ceilings)
         for kinds in self._lossy_kinds():
             builds = _STRUCTURAL_BUILDS[self._job.options.effort] if Kind.FORM in kinds else _PRECISION_BUILDS
             for _ in range(builds):
@@ -119,12 +119,15 @@ class Search:
             self._planning.pin(precision, allowance)
             if tried and not self._planning.pinned:
                 break
-            tried.append(self._attempt(Plan(self._planning.pinned)))
+            plan = Plan(self._planning.pinned)
+            if self._job.wants_speed:
+                plan, _ = self._planning.solve((), Goal(Price(ms=1.0), self._capped(self._ceilings)))
+            tried.append(self._attempt(plan))
             if tried[-1].high_drop <= self._max_drop or not self._may_raise:
                 break
             allowance = min(self._allowance(), 0.7 * tried[-1].plan.damage)
         least = min(tried, key=lambda each: each.high_drop)
-        self._planning.pinned = least.plan.choices
+        self._planning.pinned = least.plan.of_kind(Kind.PRECISION)
         return least
 
     # Steps that they share.
@@ -134,11 +137,12 @@ class Search:
         lossy = self._lossy_kinds()
         if self._job.options.effort is Effort.THOROUGH:
             lossy = lossy[-1:]
-        capped = self._ceilings
-        if math.isinf(capped.size_bytes):
-            capped = capped._replace(size_bytes=self._source_bytes)
+        capped = self._ceilings if self._job.limits.size_bytes else self._capped(self._ceilings)
         grown = [(lossy[-1], self._ceilings)] if lossy and capped != self._ceilings else []
         return [((), self._ceilings), *((kinds, capped) for kinds in lossy), *grown]
+
+    def _capped(self, ceilings: Price) -> Price:
+        return ceilings._replace(size_bytes=min(ceilings.size_bytes, self._source_bytes))
 
     def _lossy_kinds(self) -> list[Kinds]:
         job = self._job

@@ -84,8 +84,6 @@ class Workbench:
     def source_cost(self) -> tuple[Latency, Footprint]:
         """Of the float source, on the same device and back end."""
         job = self._job
-        if not job.device.is_host:
-            return job.cost.latency(job.float_kernels.kernels), footprint(job.float_kernels, job.backend)
         path = self._new_path()
         job.backend.emit(job.float_kernels, path)
         cost = self._cost(job.float_kernels, path)
@@ -133,12 +131,15 @@ class Workbench:
         return Adapter(attempt.inputs, attempt.outputs, ports_of(graph.inputs), ports_of(graph.outputs), baked=baked)
 
     def _cost(self, kernels: KernelGraph, path: Path) -> tuple[Latency, Footprint]:
+        size = footprint(kernels, self._job.backend).model_copy(update={"size_bytes": path.stat().st_size})
+        return self._latency(kernels, path), size
+
+    def _latency(self, kernels: KernelGraph, path: Path) -> Latency:
         job = self._job
-        size = footprint(kernels, job.backend).model_copy(update={"size_bytes": path.stat().st_size})
         if not job.device.is_host:
-            return job.cost.latency(kernels.kernels), size
+            return job.cost.latency(kernels.kernels)
         with stage("Timing"):
-            return measure(job.backend, path, job.options.threads), size
+            return measure(job.backend, path, job.options.threads)
 
     def _new_path(self) -> Path:
         return self._scratch / f"{next(self._numbers)}-{self._job.backend.artifact_name}"

@@ -1,0 +1,133 @@
+"""Writing chosen grids and integer weights into the graph, as `QuantizeLinear` and `DequantizeLinear` nodes."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import onnx_ir as ir
+
+from edgecc.arrays import Array
+from edgecc.graph.marks import origin_of, precision_of, set_origin
+from edgecc.graph.values import constant_of, name_of, new_constant, new_like, shape_of
+from edgecc.precision import Precision
+
+from .grid import Grid
+from .rules import has_weights
+from .scales import Scales
+from .weights import IntegerWeights
+
+_INT32 = np.iinfo(np.int32)
+
+
+def write_qdq(model: ir.Model, scales: Scales, weights: Mapping[ir.Node, IntegerWeights]) -> None:
+    writer = _Writer(model.graph)
+    for node in list(model.graph):
+        read = scales.read.get(node, {})
+        for index, grid in read.items():
+            writer.read_on(node, index, grid)
+        if node in weights:
+            writer.store_weights(node, weights[node], read.get(0))
+        elif precision_of(node) is Precision.INT8_DYNAMIC and has_weights(node):
+            writer.store_table(node)
+        for value in node.outputs:
+            if value in scales.written:
+                writer.write_on(node, value, scales.written[value])
+    for name, value in list(model.graph.initializers.items()):
+        if not value.uses() and not value.is_graph_output():
+            del model.graph.initializers[name]
+
+
+class _Writer:
+    def __init__(self, graph: ir.Graph) -> None:
+        self._graph = graph
+        self._names = {each.name for node in graph for each in (node, *node.inputs, *node.outputs) if each is not None}
+        self._on_grid: dict[tuple[ir.Value, Grid], ir.Value] = {}
+
+    def read_on(self, node: ir.Node, index: int, grid: Grid) -> None:
+        value = node.inputs[index]
+        assert value is not None
+        if (value, grid) not in self._on_grid:
+            if (constant := constant_of(value)) is None:
+                nodes = self._pair(node, value, grid)
+            else:
+                stored = self._constant(f"{value.name}.integers", grid.integers(np.nan_to_num(constant)))
+                nodes = [self._dequantize(node, value, [stored, *self._parameters(value, grid)])]
+            node.prepend(nodes)
+            self._on_grid[value, grid] = nodes[-1].outputs[0]
+        node.replace_input_with(index, self._on_grid[value, grid])
+
+    def write_on(self, node: ir.Node, value: ir.Value, grid: Grid) -> None:
+        uses = list(value.uses())
+        pair = self._pair(node, value, grid)
+        node.append(pair)
+        rounded = pair[-1].outputs[0]
+        self._on_grid[rounded, grid] = rounded
+        for reader, index in uses:
+            reader.replace_input_with(index, rounded)
+        if value.is_graph_output():
+            name, value.name = value.name, self._free(f"{value.name}.unrounded")
+            rounded.name, rounded.doc_string = name, value.doc_string
+            rounded.metadata_props.update(value.metadata_props)
+            for index, output in enumerate(self._graph.outputs):
+                if output is value:
+                    self._graph.outputs[index] = rounded
+
+    def store_weights(self, node: ir.Node, weights: IntegerWeights, input_grid: Grid | None) -> None:
+        narrow = precision_of(node).weight_bits == 4
+        stored = weights.stored.numpy().astype(ir.DataType.INT4.numpy() if narrow else np.int8)
+        scales, bias = weights.scales.numpy(), weights.bias.numpy()
+        self._store(node, 1, stored, scales, weights.axis)
+        if input_grid is None:
+            node.replace_input_with(2, self._constant(f"{node.name}.bias", bias))
+            return
+        # The groups of a transposed convolution share the scales of its weight's second axis.
+        bias_scales = np.resize(scales * np.float32(input_grid.scale), len(bias))
+        steps = np.clip(np.rint(bias.astype(np.float64) / bias_scales), _INT32.min, _INT32.max)
+        self._store(node, 2, steps.astype(np.int32), bias_scales, 0)
+
+    def store_table(self, node: ir.Node) -> None:
+        table = constant_of(node.inputs[0])
+        assert table is not None
+        self.read_on(node, 0, table_grid(table))
+
+    def _store(self, node: ir.Node, index: int, stored: Array, scales: Array, axis: int) -> None:
+        value = node.inputs[index]
+        assert value is not None
+        parts = {"integers": stored, "scale": scales, "zero_point": np.zeros(len(scales), stored.dtype)}
+        inputs = [self._constant(f"{value.name}.{part}", array) for part, array in parts.items()]
+        dequantize = self._dequantize(node, value, inputs, axis=axis)
+        node.prepend(dequantize)
+        node.replace_input_with(index, dequantize.outputs[0])
+
+    def _pair(self, served: ir.Node, value: ir.Value, grid: Grid) -> list[ir.Node]:
+        parameters = self._parameters(value, grid)
+        stored = ir.val(self._free(f"{value.name}.integers"), parameters[1].dtype, shape_of(value))
+        name = self._free(f"{value.name}.quantize")
+        quantize = ir.node("QuantizeLinear", [value, *parameters], outputs=[stored], name=name)
+        set_origin(quantize, origin_of(served))
+        return [quantize, self._dequantize(served, value, [stored, *parameters])]
+
+    def _dequantize(self, served: ir.Node, like: ir.Value, inputs: list[ir.Value], **attributes: int) -> ir.Node:
+        output = new_like(like, self._free(f"{name_of(like)}.rounded"))
+        node = ir.node("DequantizeLinear", inputs, attributes, outputs=[output], name=self._free(f"{like.name}.dequantize"))
+        set_origin(node, origin_of(served))
+        return node
+
+    def _parameters(self, value: ir.Value, grid: Grid) -> list[ir.Value]:
+        return [
+            self._constant(f"{value.name}.scale", np.array(grid.scale, np.float32)),
+            self._constant(f"{value.name}.zero_point", np.array(grid.zero_point, grid.dtype)),
+        ]
+
+    def _constant(self, name: str, array: Array) -> ir.Value:
+        return new_constant(self._graph, self._free(name), array)
+
+    def _free(self, name: str) -> str:
+        while name in self._names:
+            name += "_"
+        self._names.add(name)
+        return name
+
+
+def table_grid(table: Array) -> Grid:
+    """Symmetric, as the kernels that read integer tables into floats require."""
+    return Grid(0.0, 0, 8).no_finer_than(float(np.abs(table).max()) / 127 or 1.0)

@@ -1,0 +1,107 @@
+"""Choosing one tensor's grid: fine steps round less, and a wide range clips less."""
+
+import numpy as np
+import onnx_ir as ir
+import torch
+from torch import Tensor
+
+from edgecc.graph.values import constant_of, name_of
+
+from .grid import Grid
+from .profile import Profile
+from .rules import RULES, UNBOUNDED, Bounds, Scaling, output_bounds, useful_range
+from .survey import Survey
+
+# Unseen inputs reach further than the samples did.
+_HEADROOM = 1.15
+_RESULT_HEADROOM = 1.25
+_WIDE_HEADROOM = 2.0
+# Clipping errors come in patches and share a sign, so they add up faster than independent ones.
+_CLIPPING_WEIGHT = 8.0
+_EXTREME_WEIGHT = 4.0
+_CANDIDATES = torch.logspace(0, -4, 49, base=2, dtype=torch.float64)
+_BINS = 512
+_LARGEST_CONSTANT = 1e15
+
+
+def own_grid(value: ir.Value, survey: Survey, bits: int) -> Grid:
+    """The grid that suits the value best, whatever its neighbours need."""
+    hard_low, hard_high = output_bounds(value.producer())
+    useful_low, useful_high = useful_range(value) if bits == 8 else UNBOUNDED
+    bounds = max(hard_low, useful_low), min(hard_high, useful_high)
+    if (constant := constant_of(value)) is not None:
+        finite = np.clip(np.nan_to_num(constant), -_LARGEST_CONSTANT, _LARGEST_CONSTANT)
+        low, high = float(finite.min()), float(finite.max())
+    elif name_of(value) not in survey.profiles or (hard_low, hard_high) == (0, 1):
+        low, high = hard_low, hard_high
+    else:
+        low, high = _calibrated_range(value, survey.profiles[name_of(value)], bounds, bits)
+    fills = _fill_values(value)
+    return Grid.spanning(min([low, *fills]), max([high, *fills]), bits)
+
+
+def rounding_damage(profile: Profile, grid: Grid) -> float:
+    """The expected damage of putting the tensor on the grid, once biases have been corrected."""
+    if ((grid.snap(profile.draws) - profile.draws).abs() <= 1e-5 * profile.draws.abs()).all():
+        return 0.0
+    spans = (profile.highs.amax(dim=1) - profile.lows.amin(dim=1)).double()
+    return float((profile.curvature * spans.clamp(max=grid.scale).square()).sum()) / 24
+
+
+def _calibrated_range(value: ir.Value, profile: Profile, bounds: Bounds, bits: int) -> Bounds:
+    if value.is_graph_input() and bits == 8 and _fills_its_range(profile):
+        return profile.low, profile.high
+    exact = bits == 16 or _is_result(value) or not profile.curvature.any()
+    headroom = _WIDE_HEADROOM if bits == 16 else _RESULT_HEADROOM if exact else _HEADROOM
+    low, high = (min(max(end * headroom, bounds[0]), bounds[1]) for end in (profile.low, profile.high))
+    if exact:
+        return low, high
+    extremes = torch.cat([profile.lows, profile.highs], dim=1) * headroom
+    extreme_weight = _EXTREME_WEIGHT * profile.curvature / (profile.positions * profile.lows.shape[1])
+    values = torch.cat([profile.draws, extremes], dim=1).clamp_(low, high).flatten()
+    weights = torch.cat([profile.weights, extreme_weight[:, None].expand_as(extremes)], dim=1).flatten()
+    below, above = max(-low, 0.0) * _CANDIDATES, max(high, 0.0) * _CANDIDATES
+    rounding = profile.curvature.sum() * ((below[:, None] + above) / 255).square() / 12
+    clipping = _clipping(-values, weights, below)[:, None] + _clipping(values, weights, above)
+    lowest, highest = divmod(int((rounding + _CLIPPING_WEIGHT * clipping).argmin()), len(above))
+    return -float(below[lowest]), float(above[highest])
+
+
+def _clipping(values: Tensor, weights: Tensor, ceilings: Tensor) -> Tensor:
+    """The weighted squared error of cutting the values at each ceiling, of which the first cuts nothing."""
+    top = float(ceilings[0])
+    if top <= 0:
+        return torch.zeros_like(ceilings)
+    bins = (values * (_BINS / top)).round_().clamp_(0, _BINS).long()
+    histogram = torch.bincount(bins, weights, minlength=_BINS + 1).double()
+    return (torch.linspace(0, top, _BINS + 1, dtype=torch.float64) - ceilings[:, None]).relu_().square_() @ histogram
+
+
+def _fills_its_range(profile: Profile) -> bool:
+    """Whether many samples touch the very same top, as pixels do, so that nothing lies beyond it."""
+    return float((profile.highs.amax(dim=0) == profile.high).float().mean()) >= 1 / 4
+
+
+def _is_result(value: ir.Value) -> bool:
+    """Whether the value's extremes are the answer. A confident score has almost no gradient, yet must not be cut."""
+    return value.is_graph_output() or any(
+        reader.op_type in ("Softmax", "LogSoftmax", "ArgMax", "ArgMin", "TopK", "ReduceMax", "ReduceMin", "Exp")
+        or (_moves(reader) and any(_is_result(output) for output in reader.outputs))
+        for reader in value.consumers()
+    )
+
+
+def _fill_values(value: ir.Value) -> list[float]:
+    """What is padded round the value. An infinite fill, as before a max pool, is the grid's own end."""
+    fills = []
+    for reader, index in value.uses():
+        if index == 0 and reader.op_type in RULES and RULES[reader.op_type].scaling is Scaling.KEPT:
+            fill = constant_of(reader.inputs[2]) if reader.op_type == "Pad" and len(reader.inputs) > 2 else None
+            if fill is not None and abs(fill.item()) < _LARGEST_CONSTANT:
+                fills.append(fill.item())
+            fills += [each for output in reader.outputs for each in _fill_values(output)]
+    return fills
+
+
+def _moves(node: ir.Node) -> bool:
+    return node.op_type in RULES and RULES[node.op_type].scaling in (Scaling.KEPT, Scaling.JOINED)

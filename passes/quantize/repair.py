@@ -1,0 +1,172 @@
+"""Rounding the layers front to back, each on the activations that the quantized layers before it really give."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import onnx_ir as ir
+import torch
+from torch import Tensor
+
+from edgecc.graph.layers import LayerShape, layer_of
+from edgecc.graph.marks import precision_of
+from edgecc.graph.torch_graph import TorchGraph, as_tensor, sample_bytes
+from edgecc.graph.values import constant_of, name_of
+from edgecc.precision import Precision
+from edgecc.progress import track
+from edgecc.search.statistics import PatchMoments
+
+from .profile import by_channel
+from .rules import RULES, results_of
+from .scales import Scales
+from .survey import Survey
+from .weights import IntegerWeights, choose_weight_scales, largest_integer, round_to_nearest, round_with_compensation
+
+if TYPE_CHECKING:
+    from edgecc.data.samples import Samples
+
+_HELD_BYTES = 2 * 2**30
+# Compensation between inputs further apart than this gains little, and its cost grows with the cube.
+_WIDEST_BLOCK = 1152
+# Half of an int32 accumulator is left for the products, and half of the rest for the bias's correction.
+_LARGEST_BIAS = 2**29
+
+
+def integer_layers(model: ir.Model) -> list[ir.Node]:
+    marked = [node for node in model.graph if precision_of(node) is not Precision.FP32]
+    return [node for node in marked if RULES[node.op_type].weighted]
+
+
+def round_layer(node: ir.Node, scales: Scales, covariance: Tensor | None = None) -> IntegerWeights:
+    """`covariance` is [groups x blocks, n, n], among each block of inputs. Without it, weights go to the nearest."""
+    weight, bias = (torch.tensor(constant_of(value)) for value in node.inputs[1:])
+    axis, precision = int(node.op_type == "ConvTranspose"), precision_of(node)
+    filters = weight.movedim(axis, 0).flatten(1)
+    groups, top = node.attributes.get_int("group", 1), largest_integer(precision)
+    variance = None if covariance is None else covariance.diagonal(dim1=1, dim2=2).reshape(groups, -1)
+    chosen = torch.maximum(choose_weight_scales(filters, variance, precision), _finest_scales(node, scales, bias, len(filters)))
+    steps = filters / chosen[:, None]
+    if covariance is None:
+        rounded = round_to_nearest(steps, top)
+    else:
+        blocks = steps.view(groups, len(steps) // groups, -1, covariance.shape[1]).transpose(1, 2)
+        rounded = round_with_compensation(blocks.flatten(0, 1), covariance, top).reshape(blocks.shape).transpose(1, 2)
+    stored = rounded.reshape(weight.movedim(axis, 0).shape).movedim(0, axis).to(torch.int8).contiguous()
+    return IntegerWeights(stored, chosen, axis, bias)
+
+
+@torch.no_grad()
+def repair_layers(model: ir.Model, scales: Scales, survey: Survey, samples: Samples) -> dict[ir.Node, IntegerWeights]:
+    """Integer weights whose errors cancel on real inputs, and biases that restore each channel's mean."""
+    layers = integer_layers(model)
+    graph = TorchGraph(model)
+    nodes = graph.nodes_for(name_of(node.outputs[0]) for node in layers)
+    last_reader = {value: node for node in nodes for value in node.inputs if value is not None}
+    affordable = _HELD_BYTES // max(1, _peak_bytes(nodes, last_reader))
+    sweep = _Sweep(graph, scales, samples.take(min(len(samples), max(1, affordable))))
+    repaired = {}
+    for node in track(nodes, "Rounding weights"):
+        inputs = sweep.inputs_of(node, spent=[value for value in node.inputs if value and last_reader[value] is node])
+        if node in layers:
+            repaired[node] = sweep.fit(node, inputs, survey.means.get(name_of(node.outputs[0])))
+        else:
+            sweep.step(node, inputs)
+    return repaired
+
+
+class _Sweep:
+    """The live activations of every sample, batch by batch, at one point of the quantized model."""
+
+    def __init__(self, graph: TorchGraph, scales: Scales, samples: Samples) -> None:
+        self._graph, self._scales, self._count = graph, scales, len(samples)
+        self._batches = [{name: as_tensor(array) for name, array in batch.items()} for batch in samples.batches(graph.batch_size())]
+
+    def inputs_of(self, node: ir.Node, spent: Sequence[ir.Value]) -> list[list[Tensor | None]]:
+        inputs = [[self._read(node, index, live) for index in range(len(node.inputs))] for live in self._batches]
+        for live in self._batches:
+            for value in spent:
+                live.pop(name_of(value), None)
+        return inputs
+
+    def step(self, node: ir.Node, inputs: list[list[Tensor | None]]) -> None:
+        for live in self._batches:
+            for value, output in zip(node.outputs, self._graph.step(node, inputs.pop(0)), strict=True):
+                self._write(live, value, output)
+
+    def fit(self, node: ir.Node, inputs: list[list[Tensor | None]], means: Tensor | None) -> IntegerWeights:
+        images = [image for image, *_ in inputs if image is not None]
+        inputs.clear()
+        weights = round_layer(node, self._scales, None if means is None else _covariance(node, images, self._count))
+        real = weights.real()
+        outputs = [self._graph.step(node, [images.pop(0), real, weights.bias])[0] for _ in self._batches]
+        if means is not None:
+            reached = torch.cat([by_channel(output).mean(dim=2) for output in outputs])
+            shift = (means[: self._count] - reached).mean(dim=0).nan_to_num(0, 0, 0)
+            weights = replace(weights, bias=weights.bias + shift)
+            for output in outputs:
+                output += shift if node.op_type == "Gemm" else shift[:, None, None]
+        for live in self._batches:
+            self._write(live, node.outputs[0], outputs.pop(0))
+        return weights
+
+    def _read(self, node: ir.Node, index: int, live: dict[str, Tensor]) -> Tensor | None:
+        value = node.inputs[index]
+        if value is None:
+            return None
+        tensor = live[name_of(value)] if name_of(value) in live else self._graph.weights[name_of(value)]
+        grid = self._scales.read.get(node, {}).get(index)
+        return tensor if grid is None or grid == self._scales.written.get(value) else grid.snap(tensor)
+
+    def _write(self, live: dict[str, Tensor], value: ir.Value, tensor: Tensor) -> None:
+        grid = self._scales.written.get(value)
+        if value.uses():
+            live[name_of(value)] = tensor if grid is None else grid.snap(tensor)
+
+
+def _finest_scales(node: ir.Node, scales: Scales, bias: Tensor, filters: int) -> Tensor:
+    """Below these a near-zero filter's bias would overflow, or the runtime could not rescale its sums."""
+    if node not in scales.read:
+        return torch.zeros(filters)
+    least_ratio, _ = RULES[node.op_type].product_ratio or (0, 0)
+    least = 2 * least_ratio * scales.written[results_of(node)[0]].scale
+    return (bias.abs().view(-1, filters).amax(dim=0) / _LARGEST_BIAS).clamp(min=least) / scales.read[node][0].scale
+
+
+def _covariance(node: ir.Node, images: Sequence[Tensor], samples: int) -> Tensor | None:
+    """None where there is nothing to trade, or too few patches to say how."""
+    layer = layer_of(node)
+    if layer is None:
+        return None
+    shape = _in_blocks(layer.shape)
+    width = math.prod(shape.weight_shape[1:])
+    if not 1 < width <= samples * shape.positions:
+        return None
+    moments = PatchMoments(shape, samples, rows_per_input=_ROWS_PER_INPUT)
+    for batch in images:
+        moments.add(batch)
+    covariance = moments.covariance().among(torch.arange(width))
+    return covariance if covariance.isfinite().all() else None
+
+
+_ROWS_PER_INPUT = 3
+
+
+def _in_blocks(shape: LayerShape) -> LayerShape:
+    """The shape with each group's inputs split into blocks that are narrow enough."""
+    channels = shape.in_channels // shape.groups
+    fitting = [size for size in range(1, channels + 1) if channels % size == 0 and size * shape.window.taps <= _WIDEST_BLOCK]
+    return replace(shape, groups=shape.in_channels // max(fitting, default=1))
+
+
+def _peak_bytes(nodes: Sequence[ir.Node], last_reader: dict[ir.Value, ir.Node]) -> int:
+    """The most that one sample's live activations take."""
+    live = {value for value in last_reader if value.is_graph_input()}
+    peak = 0
+    for node in nodes:
+        live.update(node.outputs)
+        peak = max(peak, sum(map(sample_bytes, live)))
+        live = {value for value in live if last_reader.get(value, node) is not node}
+    return peak

@@ -1,0 +1,194 @@
+"""How each operator's integer kernel relates the scales of its inputs and outputs."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import onnx_ir as ir
+
+from edgecc.graph.marks import precision_of
+from edgecc.graph.values import constant_of
+
+from .grid import Grid
+
+Bounds = tuple[float, float]
+UNBOUNDED: Bounds = (-math.inf, math.inf)
+
+
+class Scaling(Enum):
+    FREE = auto()
+    """The kernel rescales, so its output has a grid of its own."""
+    FIXED = auto()
+    """The kernel dictates its output's grid."""
+    KEPT = auto()
+    """The kernel moves stored values, so its outputs are on its input's grid."""
+    JOINED = auto()
+    """The kernel moves stored values from several inputs, which must all be on its output's grid."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    scaling: Scaling = Scaling.FREE
+    operands: tuple[int, ...] | None = (0,)
+    """The inputs that are quantized per tensor; None for all."""
+    weighted: bool = False
+    """Whether inputs 1 and 2 are a weight and a bias."""
+    activation: bool = False
+    """Whether the operator belongs with the layer before it."""
+    fuses_clamp: bool = False
+    fixed: tuple[Grid, Grid] | None = None
+    """The output's grid at 8 and at 16 bits."""
+    flat_outside: Bounds = UNBOUNDED
+    """Beyond these inputs, the output changes by far less than an 8-bit step."""
+    input_ratio: Bounds | None = None
+    """The runtime's limits on each input's scale over the output's."""
+    product_ratio: Bounds | None = None
+    """The runtime's limits on the product of the inputs' scales over the output's."""
+
+
+_PROBABILITY = (Grid(2**-8, -128, 8), Grid(2**-15, 0, 16))
+_LAYER = Rule(weighted=True, fuses_clamp=True, product_ratio=(2**-32, 2**8))
+_SUM = Rule(operands=(0, 1), fuses_clamp=True, input_ratio=(2**-10, 2**8))
+_MOVE = Rule(Scaling.KEPT)
+_JOIN = Rule(Scaling.JOINED, operands=None)
+_BINARY = Rule(operands=(0, 1))
+_RESCALING_ACTIVATION = Rule(activation=True, input_ratio=(2**-7, 2**7))
+
+RULES: Mapping[str, Rule] = {
+    **dict.fromkeys(("Conv", "ConvTranspose", "Gemm"), _LAYER),
+    "MatMul": Rule(operands=(0, 1), product_ratio=(2**-32, 2**8)),
+    **dict.fromkeys(("Add", "Sub"), _SUM),
+    "Mul": Rule(operands=(0, 1), fuses_clamp=True, product_ratio=(2**-16, 2**8)),
+    **dict.fromkeys(("Div", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"), _BINARY),
+    **dict.fromkeys(("Relu", "Clip", "LeakyRelu"), _RESCALING_ACTIVATION),
+    "PRelu": Rule(operands=(0, 1), activation=True),
+    "Elu": Rule(activation=True, flat_outside=(-8, math.inf)),
+    "Gelu": Rule(activation=True, flat_outside=(-4, math.inf)),
+    "HardSwish": Rule(activation=True, flat_outside=(-3, math.inf)),
+    "HardSigmoid": Rule(activation=True),
+    "Sigmoid": Rule(Scaling.FIXED, activation=True, fixed=_PROBABILITY, flat_outside=(-6.5, 6.5)),
+    "Tanh": Rule(Scaling.FIXED, activation=True, fixed=(Grid(2**-7, 0, 8), Grid(2**-15, 0, 16)), flat_outside=(-4, 4)),
+    "Softmax": Rule(Scaling.FIXED, fixed=_PROBABILITY),
+    "LogSoftmax": Rule(Scaling.FIXED, fixed=(Grid(2**-4, 127, 8), Grid(2**-11, 0, 16))),
+    "LayerNormalization": Rule(operands=None),
+    "ReduceMean": Rule(input_ratio=(2**-8, 2**8)),
+    **dict.fromkeys(("ReduceSum", "Abs", "Neg", "Exp", "Log", "Sqrt", "Erf", "Sin", "Cos", "ArgMax", "ArgMin"), Rule()),
+    **dict.fromkeys(("MaxPool", "AveragePool", "ReduceMax", "ReduceMin", "Resize", "TopK"), _MOVE),
+    **dict.fromkeys(("Reshape", "Transpose", "Split", "Slice", "Pad", "Expand", "Tile", "Identity"), _MOVE),
+    **dict.fromkeys(("Gather", "GatherND", "GatherElements", "DepthToSpace", "SpaceToDepth"), _MOVE),
+    **dict.fromkeys(("Concat", "Max", "Min"), _JOIN),
+    "Where": Rule(Scaling.JOINED, operands=(1, 2)),
+}
+
+
+def is_real(value: ir.Value | None) -> bool:
+    """Whether the value holds floats, and as many of them in every run."""
+    if value is None or value.shape is None:
+        return False
+    return value.dtype == ir.DataType.FLOAT and value.shape.is_static() and all(value.shape)
+
+
+def has_rule(node: ir.Node) -> bool:
+    """Whether the node could be quantized, given a runtime with the kernel."""
+    rule = RULES.get(node.op_type)
+    if rule is None or (rule.weighted and any(constant_of(value) is None for value in node.inputs[1:])):
+        return False
+    if node.op_type == "Clip" and any(value is not None and constant_of(value) is None for value in node.inputs[1:]):
+        return False
+    return all(is_real(value) for value in operands_of(node).values())
+
+
+def operands_of(node: ir.Node) -> dict[int, ir.Value]:
+    indices = RULES[node.op_type].operands
+    return {
+        index: value
+        for index, value in enumerate(node.inputs)
+        if value is not None and (indices is None or index in indices)
+    }
+
+
+def is_static(node: ir.Node | None) -> bool:
+    return node is not None and precision_of(node).is_static
+
+
+def scaling_of(node: ir.Node | None) -> Scaling | None:
+    """None for a node that does not run on integers."""
+    return RULES[node.op_type].scaling if node is not None and is_static(node) else None
+
+
+def has_weights(node: ir.Node) -> bool:
+    """Whether the node is a layer, or reads a table."""
+    return has_rule(node) and (
+        RULES[node.op_type].weighted or (node.op_type == "Gather" and constant_of(node.inputs[0]) is not None)
+    )
+
+
+def clamp_after(node: ir.Node) -> ir.Node | None:
+    """The `Relu` or `Clip` that alone reads the node's output, if the node's kernel can apply it."""
+    rule, output = RULES.get(node.op_type), node.outputs[0]
+    if rule is None or not rule.fuses_clamp or output.is_graph_output() or len(output.uses()) != 1:
+        return None
+    [reader] = output.consumers()
+    return reader if reader.op_type in ("Relu", "Clip") and has_rule(reader) else None
+
+
+def results_of(node: ir.Node) -> list[ir.Value]:
+    """The float values that the node's kernel writes, after any clamp that it fuses."""
+    clamp = clamp_after(node)
+    last = clamp if clamp is not None and precision_of(clamp) is precision_of(node) else node
+    return [value for value in last.outputs if is_real(value)]
+
+
+def kernels_of(model: ir.Model) -> list[ir.Node]:
+    """The static nodes in order, without the clamps that are fused into others."""
+    static = [node for node in model.graph if is_static(node)]
+    fused = {value.producer() for node in static for value in results_of(node) if value.producer() is not node}
+    return [node for node in static if node not in fused]
+
+
+def output_bounds(node: ir.Node | None) -> Bounds:
+    """What the node's output can never exceed."""
+    if node is None:
+        return UNBOUNDED
+    if node.op_type == "Clip":
+        given = [*(constant_of(value) for value in node.inputs[1:]), None, None]
+        low, high = (default if array is None else array.item() for array, default in zip(given, UNBOUNDED, strict=False))
+        return low, high
+    return {"Relu": (0, math.inf), "Sigmoid": (0, 1), "HardSigmoid": (0, 1), "Softmax": (0, 1), "Tanh": (-1, 1)}.get(
+        node.op_type, UNBOUNDED
+    )
+
+
+def gated_value(node: ir.Node) -> ir.Value | None:
+    """The x of a node that is the product in x * sigmoid(x), hard or not."""
+    if node.op_type != "Mul":
+        return None
+    for value, other in (node.inputs, node.inputs[::-1]):
+        gate = other.producer() if other is not None else None
+        if gate is not None and gate.op_type in ("Sigmoid", "HardSigmoid") and gate.inputs[0] is value:
+            return value
+    return None
+
+
+def useful_range(value: ir.Value) -> Bounds:
+    """The range outside which no reader can tell the value's elements apart."""
+    if value.is_graph_output() or not value.uses():
+        return UNBOUNDED
+    lows, highs = zip(*(_sensitive_range(reader, value) for reader in value.consumers()), strict=True)
+    return min(lows), max(highs)
+
+
+def _sensitive_range(node: ir.Node, value: ir.Value) -> Bounds:
+    if gated_value(node) is value:
+        [gate] = [other.producer() for other in node.inputs if other is not None and other is not value]
+        assert gate is not None
+        closes_below = gate.attributes.get_float("alpha", 1.0) > 0
+        return (_sensitive_range(gate, value)[0], math.inf) if closes_below else UNBOUNDED
+    if node.op_type in ("Relu", "Clip") and node.inputs[0] is value:
+        return output_bounds(node)
+    if node.op_type == "HardSigmoid" and (slope := node.attributes.get_float("alpha", 0.2)):
+        offset = node.attributes.get_float("beta", 0.5)
+        low, high = sorted((-offset / slope, (1 - offset) / slope))
+        return low, high
+    return RULES.get(node.op_type, _MOVE).flat_outside

@@ -1,0 +1,141 @@
+"""Giving every tensor of a marked model a grid, so that each kernel's rule holds with few requantizations."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cache
+
+import numpy as np
+import onnx_ir as ir
+
+from edgecc.graph.marks import precision_of
+from edgecc.graph.values import constant_of
+
+from .grid import Grid, activation_bits
+from .ranges import own_grid
+from .rules import RULES, Scaling, kernels_of, operands_of, results_of, scaling_of
+from .survey import Survey
+from .weights import largest_integer
+
+# Runtimes compare ratios in float32, and some limits are exclusive.
+_MARGIN = 1.01
+_COARSEST_SHARED = 2.0
+_LEAST_COVERED = 0.9
+
+
+@dataclass(frozen=True)
+class Scales:
+    written: dict[ir.Value, Grid] = field(default_factory=dict)
+    """The grid of each value that an integer kernel writes."""
+    read: dict[ir.Node, dict[int, Grid]] = field(default_factory=dict)
+    """The grid on which each integer kernel takes each operand. One that was written on another is requantized."""
+
+
+def choose_scales(model: ir.Model, survey: Survey) -> Scales:
+    return _Chooser(survey).choose(kernels_of(model))
+
+
+def natural_grid(value: ir.Value, survey: Survey, bits: int) -> Grid:
+    """The grid that the value's kernel dictates, or else the one that suits it."""
+    producer = value.producer()
+    if producer is not None and scaling_of(producer) is Scaling.FIXED and _bits(producer) == bits:
+        fixed = RULES[producer.op_type].fixed
+        assert fixed is not None
+        return fixed[bits == 16]
+    return own_grid(value, survey, bits)
+
+
+def source_of(value: ir.Value, bits: int) -> ir.Value:
+    """The value whose stored integers these are, before any kernels that only move them."""
+    while (mover := value.producer()) is not None and scaling_of(mover) is Scaling.KEPT and _bits(mover) == bits:
+        value = operands_of(mover)[0]
+    return value
+
+
+class _Chooser:
+    def __init__(self, survey: Survey) -> None:
+        self._natural = cache(lambda value, bits: natural_grid(value, survey, bits))
+        self._imposed: dict[tuple[ir.Value, int], Grid] = {}
+        self._scales = Scales()
+
+    def choose(self, kernels: list[ir.Node]) -> Scales:
+        for node in reversed(kernels):
+            if scaling_of(node) is Scaling.JOINED:
+                self._impose_on_inputs(node)
+        for node in kernels:
+            self._settle(node)
+        return self._scales
+
+    def _wanted(self, value: ir.Value, bits: int) -> Grid:
+        written = self._scales.written.get(value)
+        if written is not None and written.bits == bits:
+            return written
+        return self._imposed.get((value, bits)) or self._natural(value, bits)
+
+    def _impose_on_inputs(self, node: ir.Node) -> None:
+        """Have a join's inputs written straight onto its grid, where that harms no other reader."""
+        bits = _bits(node)
+        joined = self._wanted(node.outputs[0], bits)
+        for value in operands_of(node).values():
+            source = source_of(value, bits)
+            if scaling_of(source.producer()) is Scaling.FIXED or (source, bits) in self._imposed:
+                continue
+            if _has_one_reader(value, source) or _serves(joined, self._natural(source, bits)):
+                self._imposed[source, bits] = joined
+
+    def _settle(self, node: ir.Node) -> None:
+        bits, results, scaling = _bits(node), results_of(node), scaling_of(node)
+        read = {index: self._wanted(value, bits) for index, value in operands_of(node).items()}
+        self._scales.read[node] = read
+        if not results:
+            return
+        written = read[0] if scaling is Scaling.KEPT else self._wanted(results[0], bits)
+        if scaling is Scaling.JOINED:
+            read.update(dict.fromkeys(read, written))
+        elif scaling is Scaling.FREE:
+            written = _within_limits(node, read, written)
+        self._scales.written.update(dict.fromkeys(results, written))
+
+
+def _within_limits(node: ir.Node, read: dict[int, Grid], written: Grid) -> Grid:
+    """Coarsen the output's grid, which is returned, or those in `read`, until the runtime takes their ratios.
+
+    An input that is coarsened loses nothing, since its steps remain far finer than the output's.
+    """
+    rule = RULES[node.op_type]
+    if rule.input_ratio is not None:
+        least, most = rule.input_ratio
+        written = written.no_finer_than(max(grid.scale for grid in read.values()) / most * _MARGIN)
+        read.update({index: grid.no_finer_than(written.scale * least * _MARGIN) for index, grid in read.items()})
+    if rule.product_ratio is not None:
+        least, most = rule.product_ratio
+        product = math.prod(grid.scale for grid in read.values())
+        if rule.weighted:
+            weight = constant_of(node.inputs[1])
+            assert weight is not None
+            coarsest = float(np.abs(weight).max()) / largest_integer(precision_of(node))
+            return written.no_finer_than(product * coarsest / most * _MARGIN)
+        written = written.no_finer_than(product / most * _MARGIN)
+        if written.bits == 8 and (shortfall := least * _MARGIN * written.scale / product) > 1:
+            read[0] = read[0].no_finer_than(read[0].scale * shortfall)
+    return written
+
+
+def _has_one_reader(value: ir.Value, source: ir.Value) -> bool:
+    """Whether the integers go nowhere else on their way from the source."""
+    while len(value.consumers()) == 1 and not value.is_graph_output():
+        mover = value.producer()
+        if value is source or mover is None:
+            return True
+        if len(mover.outputs) > 1:
+            break
+        value = operands_of(mover)[0]
+    return False
+
+
+def _serves(grid: Grid, own: Grid) -> bool:
+    covers = grid.low <= _LEAST_COVERED * own.low and grid.high >= _LEAST_COVERED * own.high
+    return covers and grid.scale <= _COARSEST_SHARED * own.scale
+
+
+def _bits(node: ir.Node) -> int:
+    return activation_bits(precision_of(node))

@@ -1,0 +1,96 @@
+"""Calibration: one pass, forward and backward, that profiles every tensor of a float model."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import onnx_ir as ir
+import torch
+from torch import Tensor
+
+from edgecc.graph.torch_graph import Inputs, TorchGraph, as_tensor
+from edgecc.graph.values import name_of
+from edgecc.options import Effort
+from edgecc.progress import track
+from edgecc.search.workload import work_of
+
+from .profile import Profile, Profiler, by_channel
+from .rules import RULES, clamp_after, is_real
+
+if TYPE_CHECKING:
+    from edgecc.data.samples import Samples
+    from edgecc.search.study import Study
+
+_SAMPLES_AT_A_BILLION_MACS = {Effort.QUICK: 32, Effort.NORMAL: 64, Effort.THOROUGH: 192}
+_FEWEST_SAMPLES = 8
+_MOST_SAMPLES = 256
+_SEEDED_SAMPLES = 2
+
+
+@dataclass(eq=False)
+class Survey:
+    """By value name. Equalisation keeps it true as it rescales the model."""
+
+    profiles: dict[str, Profile]
+    means: dict[str, Tensor]
+    """[samples, channels]: the mean of each layer's output, before any clamp."""
+
+    def copy(self) -> Survey:
+        return Survey(dict(self.profiles), dict(self.means))
+
+    def rescale(self, name: str, gains: Tensor) -> None:
+        if name in self.profiles:
+            self.profiles[name] = self.profiles[name].scaled(gains)
+        if name in self.means:
+            self.means[name] = self.means[name] * gains
+
+
+def calibration_samples(study: Study) -> Samples:
+    """Fewer for heavier models, which also give more positions to learn from in each."""
+    if study.samples.seeded:
+        return study.samples.take(min(len(study.samples), _SEEDED_SAMPLES))
+    count = _SAMPLES_AT_A_BILLION_MACS[study.effort] * math.sqrt(1e9 / work_of(study.model))
+    return study.samples.take(min(len(study.samples), max(round(count), _FEWEST_SAMPLES), _MOST_SAMPLES))
+
+
+def take_survey(model: ir.Model, study: Study, samples: Samples) -> Survey:
+    graph = TorchGraph(model)
+    generator = torch.Generator().manual_seed(study.seed)
+    profilers: dict[str, Profiler] = defaultdict(lambda: Profiler(generator))
+    means: dict[str, list[Tensor]] = defaultdict(list)
+
+    def watched(value: ir.Value, tensor: Tensor) -> Tensor:
+        if is_real(value) and graph.is_sampled(value):
+            tensor = tensor if tensor.requires_grad else tensor.detach().requires_grad_()
+            profilers[name_of(value)].watch(tensor)
+        return tensor
+
+    def watch(node: ir.Node, _: Inputs, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        if node.op_type in RULES and RULES[node.op_type].weighted and graph.is_sampled(node.outputs[0]):
+            means[name_of(node.outputs[0])].append(by_channel(outputs[0].detach()).mean(dim=2))
+        if clamp_after(node) is not None:
+            return outputs
+        return [watched(value, output) for value, output in zip(node.outputs, outputs, strict=True)]
+
+    size = graph.batch_size(backward=True, budget_bytes=_BATCH_BYTES)
+    for batch in track(samples.batches(size), "Calibrating", math.ceil(len(samples) / size)):
+        with torch.enable_grad():
+            fed = {name: as_tensor(array) for name, array in batch.items()}
+            feeds = {name_of(value): watched(value, fed[name_of(value)]) for value in model.graph.inputs}
+            outputs = graph.run(feeds, hook=watch)
+            residual = study.objective.residual({name: value.detach() for name, value in outputs.items()}, outputs)
+            if residual.requires_grad:
+                torch.autograd.backward(residual, torch.randint(2, residual.shape, generator=generator) * 2.0 - 1)
+    profiles = {name: profiler.profile() for name, profiler in profilers.items()}
+    for node in model.graph:
+        # What a clamp cuts off is never needed, so its output stands for its input.
+        if (clamp := clamp_after(node)) is not None and name_of(clamp.outputs[0]) in profiles:
+            profiles[name_of(node.outputs[0])] = profiles[name_of(clamp.outputs[0])]
+    return Survey(profiles, {name: torch.cat(parts) for name, parts in means.items()})
+
+
+_BATCH_BYTES = 256 * 2**20

@@ -1,0 +1,91 @@
+"""Turning one layer's weights into integers: the scale of each filter, then the rounding of each weight."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from edgecc.precision import Precision
+from edgecc.search.statistics_covariance import cholesky, damped
+
+from .grid import FINEST_SCALE
+
+_SHRINKAGES = {8: torch.logspace(0, -1.25, 6, base=2), 4: torch.logspace(0, -1.75, 12, base=2)}
+# An input that the samples left still may move on others.
+_LEAST_VARIANCE = 0.02
+_DAMPING = 0.01
+_COLUMNS_AT_ONCE = 64
+_WEIGHTS_AT_ONCE = 2**17
+
+
+@dataclass(frozen=True, eq=False)
+class IntegerWeights:
+    stored: Tensor
+    """int8, in the node's own layout."""
+    scales: Tensor
+    """One for each index of `axis`."""
+    axis: int
+    bias: Tensor
+    """Still float."""
+
+    def real(self) -> Tensor:
+        shape = [-1 if axis == self.axis else 1 for axis in range(self.stored.dim())]
+        return self.stored * self.scales.view(shape)
+
+
+def largest_integer(precision: Precision) -> int:
+    return int(2 ** (precision.weight_bits - 1)) - 1
+
+
+def choose_weight_scales(filters: Tensor, variance: Tensor | None, precision: Precision) -> Tensor:
+    """For each row of [out, in], the scale with the least squared error, weighted by the variance of its inputs.
+
+    `variance` is [groups, in]. Without it no weight is clipped, unless there are so few bits that some must be.
+    """
+    top = largest_integer(precision)
+    widest = (filters.abs().amax(dim=1) / top).clamp_(min=FINEST_SCALE)
+    if variance is None:
+        if precision.weight_bits == 8:
+            return widest
+        variance = torch.ones(1, filters.shape[1])
+    variance = variance + _LEAST_VARIANCE * variance.mean(dim=1, keepdim=True)
+    shrinkages = _SHRINKAGES[precision.weight_bits]
+    group_of_row = torch.arange(len(filters)) // (len(filters) // len(variance))
+    best = []
+    for rows in torch.arange(len(filters)).split(max(1, _WEIGHTS_AT_ONCE // filters.shape[1])):
+        steps, importance = filters[rows] / widest[rows, None], variance[group_of_row[rows]]
+        errors = [_squared_error(steps / share, top).mul_(importance).sum(dim=1) * share**2 for share in shrinkages]
+        best.append(shrinkages[torch.stack(errors).argmin(dim=0)])
+    return widest * torch.cat(best)
+
+
+def round_to_nearest(steps: Tensor, top: int) -> Tensor:
+    return steps.round().clamp_(-top, top)
+
+
+def round_with_compensation(steps: Tensor, covariance: Tensor, top: int) -> Tensor:
+    """Round [blocks, out, in] one input at a time, letting the weights still to be rounded cancel each error.
+
+    With the inputs' covariance as L L^T, an error e costs |L^T e|^2. L is triangular, so going from the last input to
+    the first, each term of that sum can be made as small as one rounding allows. The inputs that vary most go first,
+    while there are still many left to make up for them.
+    """
+    blocks, width = len(steps), steps.shape[2]
+    order = covariance.diagonal(dim1=1, dim2=2).argsort(dim=1)
+    each = torch.arange(blocks)[:, None]
+    factor = cholesky(damped(covariance[each[:, :, None], order[:, :, None], order[:, None]], _DAMPING))
+    feedback = (factor / factor.diagonal(dim1=1, dim2=2)[:, None]).mT.contiguous()
+    exact = steps.mT[each, order]
+    errors = torch.zeros_like(exact)
+    for end in range(width, 0, -_COLUMNS_AT_ONCE):
+        start = max(0, end - _COLUMNS_AT_ONCE)
+        wanted = torch.baddbmm(exact[:, start:end], feedback[:, start:end, end:], errors[:, end:])
+        near_feedback, near_errors = feedback[:, start:end, start:end], errors[:, start:end]
+        columns = zip(*(part.split(1, dim=1) for part in (wanted, near_feedback, exact[:, start:end], near_errors)), strict=True)
+        for aim, pull, column, error in reversed(list(columns)):
+            torch.sub(column, torch.baddbmm(aim, pull, near_errors).round_().clamp_(-top, top), out=error)
+    return (exact - errors).round_()[each, order.argsort(dim=1)].mT
+
+
+def _squared_error(steps: Tensor, top: int) -> Tensor:
+    return round_to_nearest(steps, top).sub_(steps).square_()
