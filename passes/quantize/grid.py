@@ -21,13 +21,13 @@ class Grid:
     bits: int
 
     @classmethod
-    def spanning(cls, low: float, high: float, bits: int) -> "Grid":
+    def spanning(cls, low: float, high: float, bits: int, *, symmetric: bool = False) -> "Grid":
         """The finest grid that covers the range, with zero exactly on it."""
         low, high = min(low, 0.0), max(high, 0.0)
         if low == high:
             high = 1.0
-        if bits == 16:
-            return cls(_stored(max(-low, high) / 32767), 0, bits)
+        if symmetric or bits == 16:
+            return cls(_stored(max(-low, high) / (2 ** (bits - 1) - 1)), 0, bits)
         # Zero takes the nearest step, and the scale then stretches so that neither end is cut.
         below = min(max(round(255 * -low / (high - low)), low < 0), 255 - (high > 0))
         return cls(_stored(max(-low / max(below, 1), high / max(255 - below, 1))), below - 128, bits)

@@ -7,6 +7,12 @@ from torch import Tensor
 
 from .rules import Bounds
 
+_MOST_CHANNELS = 4096
+_DRAWN_VALUES = 2048
+_FEWEST_POSITIONS = 2
+# Attention masks hold infinities, and the squares of what is kept must stay finite.
+_LARGEST = 1e15
+
 
 @dataclass(frozen=True, eq=False)
 class Profile:
@@ -64,13 +70,6 @@ def by_channel(values: Tensor) -> Tensor:
     if values.dim() == 1 or (values.dim() != 3 and values.shape[-1] > _MOST_CHANNELS):
         return values.reshape(len(values), 1, -1)
     return values.reshape(len(values), -1, values.shape[-1]).mT
-
-
-_MOST_CHANNELS = 4096
-_DRAWN_VALUES = 2048
-_FEWEST_POSITIONS = 2
-# Attention masks hold infinities, and the squares of what is kept must stay finite.
-_LARGEST = 1e15
 
 
 class Profiler:

@@ -108,7 +108,9 @@ class _Writer:
 
     def _dequantize(self, served: ir.Node, like: ir.Value, inputs: list[ir.Value], **attributes: int) -> ir.Node:
         output = new_like(like, self._free(f"{name_of(like)}.rounded"))
-        node = ir.node("DequantizeLinear", inputs, attributes, outputs=[output], name=self._free(f"{like.name}.dequantize"))
+        node = ir.node(
+            "DequantizeLinear", inputs, attributes, outputs=[output], name=self._free(f"{like.name}.dequantize")
+        )
         set_origin(node, origin_of(served))
         return node
 
@@ -130,4 +132,4 @@ class _Writer:
 
 def table_grid(table: Array) -> Grid:
     """Symmetric, as the kernels that read integer tables into floats require."""
-    return Grid(0.0, 0, 8).no_finer_than(float(np.abs(table).max()) / 127 or 1.0)
+    return Grid.spanning(float(table.min()), float(table.max()), 8, symmetric=True)

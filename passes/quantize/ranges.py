@@ -37,7 +37,7 @@ def own_grid(value: ir.Value, survey: Survey, bits: int) -> Grid:
     else:
         low, high = _calibrated_range(value, survey.profiles[name_of(value)], bounds, bits)
     fills = _fill_values(value)
-    return Grid.spanning(min([low, *fills]), max([high, *fills]), bits)
+    return Grid.spanning(min([low, *fills]), max([high, *fills]), bits, symmetric=_must_be_symmetric(value))
 
 
 def rounding_damage(profile: Profile, grid: Grid) -> float:
@@ -101,6 +101,14 @@ def _fill_values(value: ir.Value) -> list[float]:
                 fills.append(fill.item())
             fills += [each for output in reader.outputs for each in _fill_values(output)]
     return fills
+
+
+def _must_be_symmetric(value: ir.Value) -> bool:
+    return any(
+        (reader.op_type in RULES and index in RULES[reader.op_type].symmetric)
+        or (_moves(reader) and any(_must_be_symmetric(output) for output in reader.outputs))
+        for reader, index in value.uses()
+    )
 
 
 def _moves(node: ir.Node) -> bool:

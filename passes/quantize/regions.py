@@ -1,24 +1,68 @@
-"""Dividing a graph into the regions that each take one precision."""
+"""Splitting a graph into the regions that take one precision each."""
 
-from collections.abc import Callable
+import statistics
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from .rules import RULES, Scaling, gated_value, has_rule
 
+# A tensor is worth a region of its own when it does this many times the median's damage, and this share of the rest.
+_OUTLIER = 10.0
+_LEAST_SHARE = 0.05
 
-def regions_of(model: ir.Model, allowed: Callable[[ir.Node], bool]) -> list[list[ir.Node]]:
-    """A kernel that computes, with its activation and the moves that follow it. Each region is in running order."""
-    region_of: dict[ir.Node | None, list[ir.Node]] = {}
-    regions = []
-    for node in model.graph:
-        if not has_rule(node) or not allowed(node):
-            continue
-        rule = RULES[node.op_type]
-        follows = rule.activation or rule.scaling is Scaling.KEPT or gated_value(node) is not None
-        region = region_of.get(node.inputs[0].producer()) if follows and node.inputs[0] is not None else None
-        if region is None:
-            regions.append(region := [])
-        region.append(node)
-        region_of[node] = region
-    return regions
+
+@dataclass(frozen=True)
+class Harm:
+    """The damage of one rounding, which happens if any of these nodes is quantized."""
+
+    nodes: frozenset[ir.Node]
+    damage: float
+
+
+class Regions:
+    """Each region is known by its first node. Activations and moves of data join the node that feeds them."""
+
+    def __init__(self, model: ir.Model, frozen: Collection[str]) -> None:
+        self._first: dict[ir.Node, ir.Node] = {}
+        self._order = {node: index for index, node in enumerate(model.graph)}
+        for node in model.graph:
+            if has_rule(node) and node.name not in frozen:
+                host = _host_of(node)
+                self._first[node] = node if host is None else self._first.get(host, node)
+
+    def members(self) -> dict[ir.Node, list[ir.Node]]:
+        found: dict[ir.Node, list[ir.Node]] = {}
+        for node, first in self._first.items():
+            found.setdefault(first, []).append(node)
+        return found
+
+    def join_round_outliers(self, harms: Sequence[Harm]) -> None:
+        """Put a badly rounded tensor's writer and readers in one region: it stays float only if they all do."""
+        damages = [harm.damage for harm in harms if harm.damage > 0]
+        typical = statistics.median_low(damages) if damages else 0.0
+        for harm in harms:
+            if harm.damage > max(_OUTLIER * typical, _LEAST_SHARE * sum(d for d in damages if d <= harm.damage)):
+                joined = self._touched_by(harm)
+                first = min(joined, key=self._order.__getitem__)
+                self._first = {node: first if old in joined else old for node, old in self._first.items()}
+
+    def damages(self, harms: Sequence[Harm]) -> dict[ir.Node, float]:
+        totals = dict.fromkeys(self._first.values(), 0.0)
+        for harm in harms:
+            touched = self._touched_by(harm)
+            for first in touched:
+                totals[first] += harm.damage / len(touched)
+        return totals
+
+    def _touched_by(self, harm: Harm) -> set[ir.Node]:
+        return {self._first[node] for node in harm.nodes if node in self._first}
+
+
+def _host_of(node: ir.Node) -> ir.Node | None:
+    rule = RULES[node.op_type]
+    if (gated := gated_value(node)) is not None:
+        return next(value.producer() for value in node.inputs if value is not None and value is not gated)
+    fed = node.inputs[0]
+    return fed.producer() if fed is not None and (rule.activation or rule.scaling is Scaling.KEPT) else None

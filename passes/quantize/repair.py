@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 _HELD_BYTES = 2 * 2**30
 # Compensation between inputs further apart than this gains little, and its cost grows with the cube.
 _WIDEST_BLOCK = 1152
+_ROWS_PER_INPUT = 3
 # Half of an int32 accumulator is left for the products, and half of the rest for the bias's correction.
 _LARGEST_BIAS = 2**29
 
@@ -47,7 +48,9 @@ def round_layer(node: ir.Node, scales: Scales, covariance: Tensor | None = None)
     filters = weight.movedim(axis, 0).flatten(1)
     groups, top = node.attributes.get_int("group", 1), largest_integer(precision)
     variance = None if covariance is None else covariance.diagonal(dim1=1, dim2=2).reshape(groups, -1)
-    chosen = torch.maximum(choose_weight_scales(filters, variance, precision), _finest_scales(node, scales, bias, len(filters)))
+    chosen = torch.maximum(
+        choose_weight_scales(filters, variance, precision), _finest_scales(node, scales, bias, len(filters))
+    )
     steps = filters / chosen[:, None]
     if covariance is None:
         rounded = round_to_nearest(steps, top)
@@ -82,7 +85,9 @@ class _Sweep:
 
     def __init__(self, graph: TorchGraph, scales: Scales, samples: Samples) -> None:
         self._graph, self._scales, self._count = graph, scales, len(samples)
-        self._batches = [{name: as_tensor(array) for name, array in batch.items()} for batch in samples.batches(graph.batch_size())]
+        self._batches = [
+            {name: as_tensor(array) for name, array in batch.items()} for batch in samples.batches(graph.batch_size())
+        ]
 
     def inputs_of(self, node: ir.Node, spent: Sequence[ir.Value]) -> list[list[Tensor | None]]:
         inputs = [[self._read(node, index, live) for index in range(len(node.inputs))] for live in self._batches]
@@ -151,13 +156,12 @@ def _covariance(node: ir.Node, images: Sequence[Tensor], samples: int) -> Tensor
     return covariance if covariance.isfinite().all() else None
 
 
-_ROWS_PER_INPUT = 3
-
-
 def _in_blocks(shape: LayerShape) -> LayerShape:
     """The shape with each group's inputs split into blocks that are narrow enough."""
     channels = shape.in_channels // shape.groups
-    fitting = [size for size in range(1, channels + 1) if channels % size == 0 and size * shape.window.taps <= _WIDEST_BLOCK]
+    fitting = [
+        size for size in range(1, channels + 1) if channels % size == 0 and size * shape.window.taps <= _WIDEST_BLOCK
+    ]
     return replace(shape, groups=shape.in_channels // max(fitting, default=1))
 
 

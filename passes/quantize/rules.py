@@ -32,6 +32,8 @@ class Rule:
     scaling: Scaling = Scaling.FREE
     operands: tuple[int, ...] | None = (0,)
     """The inputs that are quantized per tensor; None for all."""
+    symmetric: tuple[int, ...] = ()
+    """The operands whose zero point must be zero."""
     weighted: bool = False
     """Whether inputs 1 and 2 are a weight and a bias."""
     activation: bool = False
@@ -57,7 +59,7 @@ _RESCALING_ACTIVATION = Rule(activation=True, input_ratio=(2**-7, 2**7))
 
 RULES: Mapping[str, Rule] = {
     **dict.fromkeys(("Conv", "ConvTranspose", "Gemm"), _LAYER),
-    "MatMul": Rule(operands=(0, 1), product_ratio=(2**-32, 2**8)),
+    "MatMul": Rule(operands=(0, 1), symmetric=(1,), product_ratio=(2**-32, 2**8)),
     **dict.fromkeys(("Add", "Sub"), _SUM),
     "Mul": Rule(operands=(0, 1), fuses_clamp=True, product_ratio=(2**-16, 2**8)),
     **dict.fromkeys(("Div", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"), _BINARY),
@@ -153,7 +155,9 @@ def output_bounds(node: ir.Node | None) -> Bounds:
         return UNBOUNDED
     if node.op_type == "Clip":
         given = [*(constant_of(value) for value in node.inputs[1:]), None, None]
-        low, high = (default if array is None else array.item() for array, default in zip(given, UNBOUNDED, strict=False))
+        low, high = (
+            default if array is None else array.item() for array, default in zip(given, UNBOUNDED, strict=False)
+        )
         return low, high
     return {"Relu": (0, math.inf), "Sigmoid": (0, 1), "HardSigmoid": (0, 1), "Softmax": (0, 1), "Tanh": (-1, 1)}.get(
         node.op_type, UNBOUNDED

@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 _SAMPLES_AT_A_BILLION_MACS = {Effort.QUICK: 32, Effort.NORMAL: 64, Effort.THOROUGH: 192}
 _FEWEST_SAMPLES = 8
 _MOST_SAMPLES = 256
-_SEEDED_SAMPLES = 2
+_SEEDED_SAMPLES = 4
+_BATCH_BYTES = 256 * 2**20
 
 
 @dataclass(eq=False)
@@ -91,6 +92,3 @@ def take_survey(model: ir.Model, study: Study, samples: Samples) -> Survey:
         if (clamp := clamp_after(node)) is not None and name_of(clamp.outputs[0]) in profiles:
             profiles[name_of(node.outputs[0])] = profiles[name_of(clamp.outputs[0])]
     return Survey(profiles, {name: torch.cat(parts) for name, parts in means.items()})
-
-
-_BATCH_BYTES = 256 * 2**20

@@ -1,27 +1,35 @@
-"""The technique that sets each region's precision."""
+"""The planner's view of quantization: regions with their damage, and the pass that carries out its choices."""
 
+from __future__ import annotations
+
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import TYPE_CHECKING
 
-import numpy as np
 import onnx_ir as ir
-import torch
 
+from edgecc.errors import InputError
 from edgecc.graph.marks import origin_of, precision_of, set_precision
-from edgecc.graph.values import constant_of, name_of, set_constant_input
+from edgecc.graph.values import name_of
 from edgecc.precision import Precision
 from edgecc.search.choices import Choice, Kind, Region, Variable
-from edgecc.search.study import Study
 
-from .grid import activation_bits
+from .damage import estimate_harms
+from .equalise import equalise
+from .half import half_damage, round_to_half
 from .qdq import write_qdq
-from .ranges import own_grid, rounding_damage
-from .regions import regions_of
+from .regions import Harm, Regions
 from .repair import integer_layers, repair_layers, round_layer
-from .rules import RULES, Scaling, clamp_after, has_rule, operands_of
+from .rules import RULES, Scaling, has_rule, has_weights
 from .scales import Scales, choose_scales
 from .survey import Survey, calibration_samples, take_survey
-from .weights import largest_integer
+
+if TYPE_CHECKING:
+    from edgecc.search.study import Study
+
+# Beyond any limit, yet a number that the planner can add and compare.
+RUINOUS = 1e6
 
 
 class Quantize:
@@ -29,82 +37,125 @@ class Quantize:
     kind = Kind.PRECISION
 
     def __init__(self, study: Study) -> None:
-        self._study = study
-
-    @cached_property
-    def _survey(self) -> Survey:
-        return take_survey(self._study.model, self._study, calibration_samples(self._study))
+        self.study = study
+        self.samples = calibration_samples(study)
 
     def propose(self) -> Iterator[Choice]:
-        study = self._study
-        for precision in study.precisions:
-            if precision is Precision.FP16:
-                nodes = frozenset(name_of(node) for node in study.model.graph)
-                choice = Choice(Variable(Kind.PRECISION, "all"), self.name, Region(precision, nodes), 0.0)
-                yield choice.with_damage(self.trial(choice))
-                continue
-            for region in regions_of(
-                study.model, lambda node: node.name not in study.frozen and study.backend.supports(node, precision)
-            ):
-                damage = sum(self._damage(node, precision) for node in region)
-                setting = Region(precision, frozenset(map(name_of, region)))
-                yield Choice(Variable(Kind.PRECISION, name_of(region[0])), self.name, setting, damage)
-
-    def _damage(self, node: ir.Node, precision: Precision) -> float:
-        profiles, rule, bits = self._survey.profiles, RULES[node.op_type], activation_bits(precision)
-
-        def on_grid(value: ir.Value, like: ir.Value) -> float:
-            profile = profiles.get(name_of(value))
-            return 0.0 if profile is None else rounding_damage(profile, own_grid(like, self._survey, bits))
-
-        output = node.outputs[0]
-        damage = 0.0
-        if rule.scaling is Scaling.JOINED:
-            damage += sum(on_grid(value, output) for value in operands_of(node).values())
-        elif rule.scaling is not Scaling.KEPT:
-            damage += sum(on_grid(value, value) for value in operands_of(node).values()) / 2
-            if precision.is_static and clamp_after(node) is None:
-                damage += on_grid(output, output) / 2
-        source, result = (profiles.get(name_of(each)) for each in (node.inputs[0], output))
-        if rule.weighted and source is not None and result is not None:
-            weight = constant_of(node.inputs[1])
-            step = float(np.abs(weight).reshape(len(weight), -1).max(axis=1).mean()) / largest_integer(precision)
-            damage += float(result.curvature.sum() * source.variance.mean()) * weight[0].size * step**2 / 24
-        return damage
+        study = self.study
+        if Precision.FP16 in study.precisions:
+            yield from self._propose_half()
+        integer = [each for each in study.precisions if each.weight_bits <= 8]
+        usable = [each for each in integer if not (each.is_static and study.samples.seeded)]
+        harms = {precision: self._harms(precision) for precision in usable}
+        regions = Regions(study.model, study.frozen)
+        if static := [precision for precision in usable if precision.is_static]:
+            regions.join_round_outliers(harms[Precision.INT8 if Precision.INT8 in static else static[0]])
+        for precision in usable:
+            damages = regions.damages(harms[precision])
+            for first, members in regions.members().items():
+                if nodes := frozenset(name_of(node) for node in members if self.allows(node, precision)):
+                    yield self._choice(first, Region(precision, nodes), damages[first])
 
     def trial(self, choice: Choice) -> float:
-        return self._study.probe.damage(self.rewrite([choice])(self._study.model.clone()).model)
+        """Alone, a region cannot be equalised with its neighbours, so it may do worse here than in a whole plan."""
+        if choice.damage >= RUINOUS:
+            return choice.damage
+        return self.study.probe.damage(self.rewrite([choice])(self.study.model.clone()).model)
 
-    def rewrite(self, choices: Sequence[Choice]) -> ir.passes.PassBase:
+    def rewrite(self, choices: Sequence[Choice]) -> ApplyPrecisions:
         regions = [choice.setting for choice in choices if isinstance(choice.setting, Region)]
-        return ApplyPrecisions(self._study, {name: each.precision for each in regions for name in each.nodes})
+        return ApplyPrecisions(self, {name: region.precision for region in regions for name in region.nodes})
+
+    def allows(self, node: ir.Node, precision: Precision) -> bool:
+        applies = has_rule(node) if precision.is_static else has_weights(node)
+        return applies and origin_of(node) not in self.study.frozen and self.study.backend.supports(node, precision)
+
+    def survey_of(self, model: ir.Model) -> Survey:
+        if _fingerprint(model) == _fingerprint(self.study.model):
+            return self._source_survey.copy()
+        return take_survey(model, self.study, self.samples)
+
+    @cached_property
+    def _source_survey(self) -> Survey:
+        return take_survey(self.study.model, self.study, self.samples)
+
+    def _propose_half(self) -> Iterator[Choice]:
+        model, nodes = self.study.model, list(self.study.model.graph)
+        if nodes and not self.study.frozen and all(self.study.backend.supports(node, Precision.FP16) for node in nodes):
+            region = Region(Precision.FP16, frozenset(map(name_of, nodes)))
+            yield self._choice(nodes[0], region, half_damage(model, self._source_survey))
+
+    def _harms(self, precision: Precision) -> list[Harm]:
+        """The harms once the whole model has been equalised at this precision, in terms of the source's nodes."""
+        model, survey = self.study.model.clone(), self._source_survey.copy()
+        sources = {name_of(node): node for node in self.study.model.graph}
+        for node in model.graph:
+            if self.allows(node, precision):
+                set_precision(node, precision)
+        equalise(model, survey)
+        return [
+            Harm(frozenset(sources.get(name_of(node)) or sources[origin_of(node)] for node in harm.nodes), harm.damage)
+            for harm in estimate_harms(model, survey, precision)
+        ]
+
+    def _choice(self, first: ir.Node, region: Region, damage: float) -> Choice:
+        bounded = min(damage, RUINOUS) if math.isfinite(damage) else RUINOUS
+        return Choice(Variable(Kind.PRECISION, name_of(first)), self.name, region, bounded)
 
 
 class ApplyPrecisions(ir.passes.InPlacePass):
-    def __init__(self, study: Study, precisions: Mapping[str, Precision]) -> None:
-        self._study, self._precisions = study, precisions
+    """Put nodes, named as in the source, at their precisions.
+
+    x -> Conv -> Relu -> y   =>   x -> Q -> DQ -> Conv -> Relu -> Q -> DQ -> y
+                                   integers -> DQ --^
+    """
+
+    def __init__(self, technique: Quantize, precisions: Mapping[str, Precision]) -> None:
+        self._technique, self._precisions = technique, precisions
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        study = self._study
         if Precision.FP16 in self._precisions.values():
             for node in model.graph:
                 set_precision(node, Precision.FP16)
-                for index, value in enumerate(node.inputs):
-                    if (constant := constant_of(value)) is not None and constant.dtype == np.float32:
-                        set_constant_input(node, index, constant.astype(np.float16).astype(np.float32))
-            return ir.passes.PassResult(model, True)
+            round_to_half(model)
+        elif self._precisions:
+            self._mark(model)
+            self._quantize(model)
+        return ir.passes.PassResult(model, modified=bool(self._precisions))
+
+    def _quantize(self, model: ir.Model) -> None:
+        samples = self._technique.samples
+        if samples.seeded:
+            if any(precision.is_static for precision in self._precisions.values()):
+                raise InputError("integer activations need samples to calibrate on", "Give some with --data.")
+            write_qdq(model, Scales(), {node: round_layer(node, Scales()) for node in integer_layers(model)})
+            return
+        survey = self._technique.survey_of(model)
+        equalise(model, survey)
+        scales = choose_scales(model, survey)
+        write_qdq(model, scales, repair_layers(model, scales, survey, samples))
+
+    def _mark(self, model: ir.Model) -> None:
+        known = {node.name for node in self._technique.study.model.graph}
         for node in model.graph:
-            precision = self._precisions.get(origin_of(node))
-            if precision is not None and has_rule(node) and study.backend.supports(node, precision):
+            precision = self._precisions.get(name_of(node)) or self._precisions.get(origin_of(node))
+            if precision is None and origin_of(node) not in known:
+                precision = _inherited(node)
+            if precision is Precision.INT4 and not self._technique.allows(node, precision):
+                precision = Precision.INT8
+            if precision is not None and self._technique.allows(node, precision):
                 set_precision(node, precision)
-        if study.samples.seeded:
-            scales = Scales()
-            with torch.no_grad():
-                weights = {node: round_layer(node, scales) for node in integer_layers(model)}
-        else:
-            samples = calibration_samples(study)
-            survey = take_survey(model, study, samples)
-            scales = choose_scales(model, survey)
-            weights = repair_layers(model, scales, survey, samples)
-        write_qdq(model, scales, weights)
-        return ir.passes.PassResult(model, True)
+
+
+def _inherited(node: ir.Node) -> Precision | None:
+    """A move that an earlier pass added runs at the precision of what it moves."""
+    moves = node.op_type in RULES and RULES[node.op_type].scaling is Scaling.KEPT
+    writer = node.inputs[0].producer() if moves and node.inputs[0] is not None else None
+    return precision_of(writer) if writer is not None and precision_of(writer).is_static else None
+
+
+def _fingerprint(model: ir.Model) -> list[object]:
+    """Equal for a model and its unedited clones, which share its weights."""
+    return [
+        (node.name, [value and (value.name, id(value.const_value)) for value in node.inputs]) for node in model.graph
+    ]

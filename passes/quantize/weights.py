@@ -81,7 +81,9 @@ def round_with_compensation(steps: Tensor, covariance: Tensor, top: int) -> Tens
         start = max(0, end - _COLUMNS_AT_ONCE)
         wanted = torch.baddbmm(exact[:, start:end], feedback[:, start:end, end:], errors[:, end:])
         near_feedback, near_errors = feedback[:, start:end, start:end], errors[:, start:end]
-        columns = zip(*(part.split(1, dim=1) for part in (wanted, near_feedback, exact[:, start:end], near_errors)), strict=True)
+        columns = zip(
+            *(part.split(1, dim=1) for part in (wanted, near_feedback, exact[:, start:end], near_errors)), strict=True
+        )
         for aim, pull, column, error in reversed(list(columns)):
             torch.sub(column, torch.baddbmm(aim, pull, near_errors).round_().clamp_(-top, top), out=error)
     return (exact - errors).round_()[each, order.argsort(dim=1)].mT

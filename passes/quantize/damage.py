@@ -1,0 +1,97 @@
+"""Estimating the damage of every rounding in a marked model, from the survey alone."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+import onnx_ir as ir
+import torch
+from torch import Tensor
+
+from edgecc.graph.marks import precision_of
+from edgecc.graph.values import constant_of, name_of
+from edgecc.precision import Precision
+
+from .grid import Grid, activation_bits
+from .profile import Profile
+from .qdq import table_grid
+from .ranges import rounding_damage
+from .regions import Harm
+from .rules import RULES, Scaling, has_weights, kernels_of, operands_of, results_of, scaling_of
+from .scales import natural_grid, source_of
+from .survey import Survey
+from .weights import largest_integer
+
+# The share of nearest rounding's damage that is left after clipping and compensation.
+_LEFT_BY_REPAIR = 0.4
+
+
+def estimate_harms(model: ir.Model, survey: Survey, precision: Precision) -> list[Harm]:
+    """Nodes are marked with `precision` or not at all."""
+    layers = [node for node in model.graph if precision_of(node) is precision and has_weights(node)]
+    harms = [Harm(frozenset([node]), _layer_damage(node, survey)) for node in layers]
+    return [*harms, *_tensor_harms(model, survey, activation_bits(precision))]
+
+
+def weight_damage(node: ir.Node, peaks: Tensor, variance: Tensor, curvature: Tensor) -> Tensor:
+    """Of a layer whose filters have these largest weights, with this variance in and this curvature out, by channel."""
+    weight = constant_of(node.inputs[1])
+    assert weight is not None
+    by_group = variance.double().view(node.attributes.get_int("group", 1), -1).sum(dim=1, keepdim=True)
+    steps = peaks.double() / largest_integer(precision_of(node))
+    noise = (
+        curvature.view(len(by_group), -1) * steps.view(-1, len(curvature) // len(by_group)).square() * by_group
+    ).sum()
+    return _LEFT_BY_REPAIR * weight[0, 0].size * noise / 24
+
+
+def _tensor_harms(model: ir.Model, survey: Survey, bits: int) -> Iterator[Harm]:
+    users: dict[ir.Value, set[ir.Node]] = defaultdict(set)
+    for node in kernels_of(model):
+        for value in (*operands_of(node).values(), *results_of(node)):
+            users[source_of(value, bits)].add(node)
+    for value, nodes in users.items():
+        grid = natural_grid(value, survey, bits)
+        if name_of(value) in survey.profiles:
+            yield Harm(frozenset(nodes), rounding_damage(survey.profiles[name_of(value)], grid))
+        elif constant_of(value) is not None:
+            readers = [node for node in value.consumers() if node in nodes]
+            yield from (Harm(frozenset([node]), _constant_damage(node, value, grid, survey)) for node in readers)
+
+
+def _constant_damage(node: ir.Node, value: ir.Value, grid: Grid, survey: Survey) -> float:
+    result, constant = _result_profile(node, survey), constant_of(value)
+    if result is None or constant is None or scaling_of(node) is Scaling.JOINED:
+        return 0.0
+    if scaling_of(node) is Scaling.KEPT:
+        return rounding_damage(result, grid)
+    exact = np.clip(np.nan_to_num(constant.astype(np.float64)), grid.low - grid.scale, grid.high + grid.scale)
+    error = (grid.integers(exact).astype(np.float64) - grid.zero_point) * grid.scale - exact
+    is_offset = node.op_type in ("Add", "Sub") or (node.op_type == "LayerNormalization" and value is not node.inputs[1])
+    if is_offset:
+        return float(result.curvature.sum()) * float(np.mean(error**2)) / 2
+    if node.op_type == "MatMul":
+        return result.energy * float(np.sum(error**2) / max(np.sum(exact**2), 1e-30)) / 2
+    return result.energy * float(np.mean((error / np.where(exact == 0, 1, exact)) ** 2)) / 2
+
+
+def _layer_damage(node: ir.Node, survey: Survey) -> float:
+    result, dynamic = _result_profile(node, survey), precision_of(node) is Precision.INT8_DYNAMIC
+    if not RULES[node.op_type].weighted:
+        table = constant_of(node.inputs[0])
+        return rounding_damage(result, table_grid(table)) if dynamic and result and table is not None else 0.0
+    fed, weight = survey.profiles.get(name_of(node.inputs[0])), constant_of(node.inputs[1])
+    if fed is None or result is None or weight is None:
+        return 0.0
+    filters = np.moveaxis(weight, int(node.op_type == "ConvTranspose"), 0)
+    peaks = torch.tensor(np.abs(filters).reshape(len(filters), -1).max(axis=1))
+    damage = float(weight_damage(node, peaks, fed.variance, result.curvature))
+    if dynamic:
+        # The runtime spans each input afresh, so a typical sample's range is what counts.
+        typical = Grid.spanning(float(fed.lows.amin(dim=0).mean()), float(fed.highs.amax(dim=0).mean()), 8)
+        damage += rounding_damage(fed, typical) / len(node.inputs[0].consumers() if node.inputs[0] else [node])
+    return damage
+
+
+def _result_profile(node: ir.Node, survey: Survey) -> Profile | None:
+    return survey.profiles.get(name_of(node.outputs[0]))

@@ -1,0 +1,157 @@
+"""Cross-layer equalisation, aimed at activations.
+
+Weights have a scale for each filter, but an activation has one for all its channels, so a faint channel that matters
+gets few steps. Its writer can amplify it and its readers can undo that, at no cost unless a gate lies between them.
+"""
+
+import itertools
+from dataclasses import dataclass
+
+import onnx_ir as ir
+import torch
+from torch import Tensor
+
+from edgecc.graph.layers import Layer, layer_of, set_weights
+from edgecc.graph.torch_graph import sample_bytes
+from edgecc.graph.values import name_of
+from edgecc.search.workload import work_of
+
+from .damage import weight_damage
+from .gates import shield_gate
+from .profile import Profile
+from .rules import Scaling, clamp_after, output_bounds, scaling_of, useful_range
+from .survey import Survey
+from .ties import Tie, find_ties
+
+# How far unseen inputs may take a channel beyond its samples, in standard deviations of the samples' peaks.
+_MARGIN = 1.5
+_LARGEST_GAIN = 64.0
+# How deep amplified channels may reach below zero, as a share of the tensor's top.
+_DEPTHS = (0.0, 0.25, 1.0)
+_AMBITIONS = 2.0 ** torch.arange(1, 11)
+# Of the gains that come this near to the best, the gentlest are taken.
+_TOLERANCE = 1.05
+# A shielded gate must remove this share of the model's damage for each share of work that it adds.
+_GATE_PRICE = 2.0
+_GATE_MACS_PER_BYTE = 8
+_FILTERS_WEIGHED = 64
+
+
+@dataclass(frozen=True)
+class _Best:
+    gains: Tensor
+    before: float
+    after: float
+
+
+def equalise(model: ir.Model, survey: Survey) -> None:
+    ties = [tie for tie in find_ties(model) if _is_surveyed(tie, survey)]
+    found = [_Problem(tie, survey).solve() for tie in ties]
+    # Judged against what equalising can leave, so that one dreadful tensor does not hide the others.
+    damage_per_mac = sum(best.after for best in found) / work_of(model)
+    for tie, best in zip(ties, found, strict=True):
+        added_macs = _GATE_MACS_PER_BYTE * sum(sample_bytes(gate.outputs[0]) for gate in tie.gates)
+        if best.before - best.after > _GATE_PRICE * damage_per_mac * added_macs:
+            _apply(tie, best.gains, survey)
+
+
+class _Problem:
+    def __init__(self, tie: Tie, survey: Survey) -> None:
+        rounded = [value for value in tie.values if _is_rounded(value)]
+        self._profiles = [_useful_profile(value, survey) for value in rounded]
+        self._reaches = [(_reach(-profile.lows), _reach(profile.highs)) for profile in self._profiles]
+        self._readers = [_Reader(node, survey) for node in tie.readers]
+        self._ceiling = torch.full_like(self._profiles[0].curvature, _LARGEST_GAIN)
+        for value in tie.values:
+            reach = _reach(survey.profiles[name_of(value)].highs)
+            self._ceiling = self._ceiling.minimum(output_bounds(value.producer())[1] / reach)
+
+    def solve(self) -> _Best:
+        """Each channel's gain follows how much it matters, as far as its tensors have room."""
+        need = torch.stack([each.curvature.double() * _width(each) ** 2 for each in self._profiles]).sum(dim=0).sqrt()
+        need = (need / need.max()).nan_to_num().float()
+        rooms = [self._room(depth) for depth in (_DEPTHS if any(each.low < 0 for each in self._profiles) else (0.0,))]
+        candidates = [torch.ones_like(need)]
+        candidates += [room.minimum(need * most).clamp(min=1) for most, room in itertools.product(_AMBITIONS, rooms)]
+        damages = [self._damage(gains) for gains in candidates]
+        index = next((index for index, damage in enumerate(damages) if damage <= _TOLERANCE * min(damages)), 0)
+        return _Best(candidates[index], damages[0], damages[index])
+
+    def _room(self, depth: float) -> Tensor:
+        room = self._ceiling
+        for profile, (down, up) in zip(self._profiles, self._reaches, strict=True):
+            room = room.minimum(max(profile.high, -depth * profile.low) / up)
+            if profile.low < 0:
+                room = room.minimum(max(-profile.low, depth * profile.high) / down)
+        return room
+
+    def _damage(self, gains: Tensor) -> float:
+        damage = sum(reader.damage(gains) for reader in self._readers)
+        for profile, (down, up) in zip(self._profiles, self._reaches, strict=True):
+            amplified = gains * (gains > 1)
+            width = max(-profile.low, float((down * amplified).max())) + max(
+                profile.high, float((up * amplified).max())
+            )
+            damage += float((profile.curvature / gains**2).sum()) * (width / 255) ** 2 / 24
+        return damage
+
+
+class _Reader:
+    """What undoing the gains does to the rounding of a layer's weights."""
+
+    def __init__(self, node: ir.Node, survey: Survey) -> None:
+        layer = _layer(node)
+        self._node, self._groups = node, layer.shape.groups
+        self._variance = survey.profiles[layer.input_name].variance
+        curvature = survey.profiles[layer.output_name].curvature
+        stride = max(1, len(curvature) // _FILTERS_WEIGHED) if self._groups == 1 else 1
+        self._peaks = torch.tensor(layer.weight[::stride]).abs_().flatten(2).amax(dim=2)
+        self._curvature = curvature[::stride] * stride
+
+    def damage(self, gains: Tensor) -> float:
+        peaks = self._peaks.view(self._groups, -1, self._peaks.shape[1]) / gains.view(self._groups, 1, -1)
+        return float(weight_damage(self._node, peaks.amax(dim=2), self._variance * gains**2, self._curvature))
+
+
+def _apply(tie: Tie, gains: Tensor, survey: Survey) -> None:
+    survey.profiles.update({name_of(value): _useful_profile(value, survey) for value in tie.values})
+    for gate in tie.gates:
+        shield_gate(gate, gains, survey)
+    for value in tie.values:
+        survey.rescale(name_of(value), gains)
+    factors = gains.numpy()
+    for node in tie.writers:
+        layer = _layer(node)
+        set_weights(node, layer.weight * factors[:, None, None, None], layer.bias * factors)
+    for node in tie.readers:
+        layer = _layer(node)
+        groups, weight = layer.shape.groups, layer.weight
+        undone = weight.reshape(groups, -1, *weight.shape[1:]) / factors.reshape(groups, 1, -1, 1, 1)
+        set_weights(node, undone.reshape(weight.shape), layer.bias)
+
+
+def _is_surveyed(tie: Tie, survey: Survey) -> bool:
+    return all(name_of(value) in survey.profiles for value in (*tie.values, *(node.outputs[0] for node in tie.readers)))
+
+
+def _is_rounded(value: ir.Value) -> bool:
+    writer = value.producer()
+    return writer is not None and scaling_of(writer) is not Scaling.KEPT and clamp_after(writer) is None
+
+
+def _useful_profile(value: ir.Value, survey: Survey) -> Profile:
+    return survey.profiles[name_of(value)].clamped(useful_range(value))
+
+
+def _reach(peaks: Tensor) -> Tensor:
+    return (peaks.amax(dim=1) + _MARGIN * peaks.std(dim=1, correction=0)).clamp(min=1e-20)
+
+
+def _width(profile: Profile) -> float:
+    return max(profile.high, 0) - min(profile.low, 0)
+
+
+def _layer(node: ir.Node) -> Layer:
+    layer = layer_of(node)
+    assert layer is not None
+    return layer
