@@ -13,7 +13,7 @@ from ..arrays import Array
 from ..errors import InputError
 from .samples import UNLABELLED
 
-_INDEX = re.compile(r"([0-9]{1,9})(\.0*)?")
+_INDEX = re.compile(r"([0-9]{1,9})(\.00?)?")
 
 
 def labels_of_files(folder: Path, files: Sequence[Path], by_folder: bool, classes_file: Path | None) -> Array | None:

@@ -16,6 +16,9 @@ from . import pixels
 from .preprocessing import Preprocessing
 
 CACHE_BYTES = 512 * 2**20
+# A JPEG decodes far faster at a fraction of its size. With this many pixels left for each of the input's, the
+# resized result is the same to a grey level or so.
+_DETAIL = 3
 
 # HEIC is listed so that a phone's photos are refused by name where Pillow cannot read them, and not passed over.
 _SUFFIXES = frozenset(
@@ -63,7 +66,7 @@ class Album:
         mode = "L" if self.how.colour == "grey" else "RGB"
         if path in self._cache:
             return Image.frombytes(mode, *self._cache[path])
-        photo = pixels.shrink(_decode(path, mode), self.how)
+        photo = pixels.shrink(_decode(path, mode, _DETAIL * max(self.how.width, self.how.height)), self.how)
         packed = photo.tobytes()
         if len(packed) <= self.room_bytes:
             self._cache[path] = photo.size, packed
@@ -94,9 +97,10 @@ class PhotoRecord:
         return pixels.vary(photo, self.album.how, np.random.default_rng(self.variation))
 
 
-def _decode(path: Path, mode: str) -> Image.Image:
+def _decode(path: Path, mode: str, least_side: int) -> Image.Image:
     try:
         with Image.open(path) as photo:
+            photo.draft(None, (least_side, least_side))
             photo.load()
             ImageOps.exif_transpose(photo, in_place=True)
             return _eight_bit(photo, path).convert(mode)

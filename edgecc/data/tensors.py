@@ -51,12 +51,15 @@ class ArrayReader:
         except TypeError:
             raise InputError(f"the data is a {type(data).__name__}", "Give a path, or arrays or dicts.") from None
         for index, item in enumerate(items):
-            self._add(item, f"item {index} of the data")
+            # A generator may reuse its buffer.
+            self._add(item, f"item {index} of the data", copy=True)
 
-    def _add(self, item: Any, where: str) -> None:
+    def _add(self, item: Any, where: str, copy: bool = False) -> None:
         """One sample or a batch of them."""
         named = self._by_name(item, where)
-        columns = {port.name: _column(named[port.name], port, where) for port in self._ports}
+        columns = {port.name: _column(named[port.name], port, where, copy) for port in self._ports}
+        if self._how is not None:
+            _require_preprocessed(columns[self._ports[0].name], self._how, where)
         counts = {len(column) for column in columns.values()}
         if len(counts) > 1:
             sizes = ", ".join(f"{len(column)} of {name!r}" for name, column in columns.items())
@@ -120,10 +123,10 @@ def _numbers(value: Any, what: str) -> Array:
     return array
 
 
-def _column(value: Any, port: Port, where: str) -> Array:
-    """[samples, *port.shape], in the port's type. Always a copy, since a generator may reuse its buffer."""
+def _column(value: Any, port: Port, where: str, copy: bool) -> Array:
+    """[samples, *port.shape], in the port's type."""
     what = f"{port.name!r} in {where}"
-    return _converted(_stacked(_numbers(value, what), port, what), port, what)
+    return _converted(_stacked(_numbers(value, what), port, what), port, what, copy)
 
 
 def _stacked(array: Array, port: Port, what: str) -> Array:
@@ -146,15 +149,15 @@ def _stacked(array: Array, port: Port, what: str) -> Array:
     )
 
 
-def _converted(array: Array, port: Port, what: str) -> Array:
+def _converted(array: Array, port: Port, what: str, copy: bool) -> Array:
     wanted = np.dtype(port.dtype)
-    if wanted.kind == "f" and array.dtype.kind in "iu" and array.dtype.itemsize <= 2:
+    if wanted.kind == "f" and array.dtype.kind in "iu" and (array.dtype.itemsize <= 2 or len(port.shape) >= 4):
         raise InputError(
             f"{what} holds {array.dtype.name}, as raw pixels or sound do, and the input is {wanted.name}",
             f"Scale it as the model expects and save it as {wanted.name}, even if that scale is 1.",
         )
     with np.errstate(over="ignore", invalid="ignore"):
-        converted = array.astype(wanted)
+        converted = array.astype(wanted, copy=copy)
     kept = np.isfinite(converted) if wanted.kind == "f" else converted == array
     if not kept.all():
         first = tuple(np.argwhere(~kept)[0])
@@ -165,6 +168,18 @@ def _converted(array: Array, port: Port, what: str) -> Array:
     return converted
 
 
+def _require_preprocessed(values: Array, how: Preprocessing, where: str) -> None:
+    gain, offset = map(np.array, how.gain_and_offset())
+    ends = np.array([offset, offset + 255 * gain])
+    slack = np.ptp(ends) / 10
+    if values.size and (values.min() < ends.min() - slack or values.max() > ends.max() + slack):
+        raise InputError(
+            f"{where} runs from {values.min():g} to {values.max():g}, and --preprocess gives values from "
+            f"{ends.min():.3g} to {ends.max():.3g}",
+            "Arrays go to the model as they are. Preprocess them first, or give the photos themselves.",
+        )
+
+
 def _class_indices(value: Any, count: int, where: str) -> list[int]:
     what = f"{_LABELS!r} in {where}"
     labels = _numbers(value, what)
@@ -173,6 +188,6 @@ def _class_indices(value: Any, count: int, where: str) -> list[int]:
     if labels.size != count or not np.isfinite(labels).all() or (labels % 1).any() or (labels < UNLABELLED).any():
         raise InputError(
             f"{what}, of shape {list(labels.shape)}, is not one class index for each of {count} samples",
-            f"Count classes from 0, with {UNLABELLED} for a sample that has none.",
+            f"Count classes from 0, with {UNLABELLED} for a sample that has none. Only top-1 reads labels.",
         )
     return [int(label) for label in labels.ravel()]

@@ -102,9 +102,6 @@ def _decoded(survey: Survey) -> Reader:
 
 
 def _separate_tables(survey: Survey, ports: list[Port]) -> tuple[_Table, _Table, _Table | None]:
-    def is_whole(port: Port) -> bool:
-        return all((outputs[port.name] % 1 == 0).all() for outputs in survey.outputs)
-
     boxes = [port for port in ports if port.shape[-1] == 4]
     if len(boxes) > 1:
         boxes = [port for port in boxes if "box" in port.name.lower() or not survey.is_within_zero_and_one(port.name)]
@@ -115,7 +112,7 @@ def _separate_tables(survey: Survey, ports: list[Port]) -> tuple[_Table, _Table,
             for port in ports
             if port is not boxes[0] and count in port.shape
         ]
-        classes = [table for table in rest if table.columns == 1 and is_whole(table.port)]
+        classes = [table for table in rest if table.columns == 1 and survey.is_whole(table.port.name)]
         scores = [table for table in rest if table not in classes and survey.is_within_zero_and_one(table.port.name)]
         if len(scores) == 1 and len(classes) <= 1:
             return _Table(boxes[0], 4), scores[0], classes[0] if classes else None

@@ -37,7 +37,7 @@ class ErrorFloor(Scorer):
         import torch
 
         parts = [
-            (other[name].float() - source[name].float()) * torch.from_numpy(weights)
+            (other[name].float() - source[name].float()).nan_to_num() * torch.from_numpy(weights)
             for name, weights in self._weights.items()
         ]
         return torch.cat([part.reshape(len(part), -1) for part in parts], dim=1)

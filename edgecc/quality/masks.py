@@ -32,13 +32,15 @@ class Masks(Scorer):
             raise survey.unsuitable(self.name, "a map of scores or classes, such as [1, classes, height, width]")
         port = maps[0]
         self._output = port.name
-        self._holds_classes = port not in survey.dense_ports
         self._axis = _class_axis(port.shape, survey.picture_size)
-        if self._holds_classes and not all(
-            0 <= each[port.name].min() <= each[port.name].max() < _MOST_CLASSES for each in survey.outputs
-        ):
-            raise survey.unsuitable(self.name, f"class numbers from 0 to {_MOST_CLASSES - 1}")
         self._probabilities = survey.is_within_zero_and_one(port.name)
+        numbered = survey.is_whole(port.name) and all(
+            0 <= each[port.name].min() <= each[port.name].max() < _MOST_CLASSES for each in survey.outputs
+        )
+        is_float = port in survey.dense_ports
+        if not is_float and not numbered:
+            raise survey.unsuitable(self.name, f"class numbers from 0 to {_MOST_CLASSES - 1}")
+        self._holds_classes = not is_float or (numbered and self._axis is None and not self._probabilities)
         self._floor = ErrorFloor(survey)
 
     def residual(self, source: Mapping[str, Tensor], other: Mapping[str, Tensor]) -> Tensor:

@@ -23,7 +23,8 @@ class Objective(Protocol):
 
 
 class Metric(Objective, Protocol):
-    name: str
+    @property
+    def name(self) -> str: ...
 
     def compare(self, outputs: Iterable[tuple[Feed, Feed]], labels: Array | None = None) -> Accuracy:
         """Score a stream of (source, artifact) outputs, one pair for each sample."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ..errors import InputError
@@ -25,12 +26,15 @@ _NAMES = ("top1", *(f"boxes:{form}" for form in FORMATS), "masks", "cosine", "er
 _RESHAPING = ("Identity", "Reshape", "Transpose", "Cast", "QuantizeLinear", "DequantizeLinear")
 
 
-def choose_metric(name: str | None, model: ir.Model, samples: Samples, *, counted: bool = False) -> Metric:
+def choose_metric(
+    name: str | None, model: ir.Model, samples: Samples, *, held_out: Sequence[Samples] = (), counted: bool = False
+) -> Metric:
     """The metric for a normalised source and its fit samples. One that does not suit the outputs is refused.
 
+    Only the labels of `held_out` are read: they too make top-1 the default, and a wrong one is refused now.
     `counted` asks for what the labels alone show, however few they are.
     """
-    survey = Survey(model, samples)
+    survey = Survey(model, samples, held_out)
     name = name or ("top1" if _is_classifier(survey) else "error")
     if name == "error":
         return ErrorFloor(survey)
@@ -53,7 +57,7 @@ def _is_classifier(survey: Survey) -> bool:
     samples, vectors = survey.samples, score_vectors(survey)
     if samples.seeded or len(vectors) != 1:
         return False
-    if samples.labels is not None:
+    if survey.labels is not None:
         return True
     # Top-1 says nothing of any other output, so a guess must not leave one unguarded.
     if len(survey.dense_ports) > 1:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -22,10 +23,12 @@ _MOST_BYTES = 128 * 2**20
 
 
 class Survey:
-    def __init__(self, model: ir.Model, samples: Samples) -> None:
+    def __init__(self, model: ir.Model, samples: Samples, held_out: Sequence[Samples] = ()) -> None:
         self.model = model
         self.samples = samples
         self.ports = ports_of(model.graph.outputs)
+        labels = [part.labels for part in (samples, *held_out) if part.labels is not None]
+        self.labels = np.concatenate(labels) if labels else None
 
     @property
     def dense_ports(self) -> list[Port]:
@@ -55,6 +58,9 @@ class Survey:
 
     def is_within_zero_and_one(self, name: str) -> bool:
         return all(((feed[name] >= 0) & (feed[name] <= 1.001)).all() for feed in self.outputs)
+
+    def is_whole(self, name: str) -> bool:
+        return all((feed[name] % 1 == 0).all() for feed in self.outputs)
 
     def sums_to_one(self, name: str, axis: int) -> bool:
         """Whether an output is probabilities along an axis. The slack is for those rounded to eight bits."""

@@ -57,7 +57,7 @@ class Top1(Scorer):
         candidates = softened or vectors
         if len(candidates) != 1:
             raise survey.unsuitable("top1", "exactly one output that is a vector of class scores")
-        _require_known_classes(survey.samples.labels, max(candidates[0].shape))
+        _require_known_classes(survey.labels, max(candidates[0].shape))
         return cls(candidates[0].name, bool(softened), counted)
 
     def residual(self, source: Mapping[str, Tensor], other: Mapping[str, Tensor]) -> Tensor:

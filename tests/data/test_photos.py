@@ -136,3 +136,10 @@ def test_photos_are_decoded_once_until_the_cache_is_full(tmp_path):
     np.testing.assert_array_equal(records[0].feed()["x"], expected)
     with pytest.raises(InputError, match=r"b\.png"):
         records[1].feed()
+
+
+def test_a_large_jpeg_decoded_at_part_size_matches_a_full_decode(tmp_path):
+    Image.fromarray(pixels(60, 80)).resize((800, 600), Image.Resampling.BICUBIC).save(tmp_path / "a.jpg")
+    with Image.open(tmp_path / "a.jpg") as photo:
+        expected = np.asarray(photo.resize((32, 32), Image.Resampling.BILINEAR))
+    assert np.abs(first(tmp_path, inputs=ports(1, 32, 32, 3))[0] - expected).mean() < 1

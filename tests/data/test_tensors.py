@@ -101,3 +101,10 @@ def test_pickles_and_cut_off_files_are_refused(tmp_path):
     (tmp_path / "cut.npz").write_bytes((tmp_path / "objects.npz").read_bytes()[:60])
     with pytest.raises(InputError, match=r"cannot read .*cut\.npz"):
         load_samples(tmp_path / "cut.npz", PORTS)
+
+
+def test_arrays_that_the_stated_preprocessing_cannot_have_made_are_refused():
+    ports, raw = [Port(name="x", shape=(1, 3, 4, 4), dtype="float32")], np.full((2, 3, 4, 4), 200.0)
+    assert load_samples(raw / 255, ports, "yolo").preprocessing.preset == "yolo"
+    with pytest.raises(InputError, match="Preprocess them first"):
+        load_samples(raw, ports, "yolo")

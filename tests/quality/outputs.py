@@ -14,7 +14,7 @@ def feeds(outputs):
     return [dict(zip(named, rows, strict=True)) for rows in zip(*named.values(), strict=True)]
 
 
-def metric_for(name, outputs, *, op="Identity", picture=None, counted=False, **fields):
+def metric_for(name, outputs, *, op="Identity", picture=None, counted=False, held_out=(), **fields):
     given = [{f"{key} in": array for key, array in feed.items()} for feed in feeds(outputs)]
     if picture:
         given = [feed | {"picture": np.zeros(picture, np.float32)} for feed in given]
@@ -27,7 +27,11 @@ def metric_for(name, outputs, *, op="Identity", picture=None, counted=False, **f
     results = [node.outputs[0] for node in nodes]
     graph = ir.Graph(list(inputs.values()), results, nodes=nodes, opset_imports={"": 21}, name="echo")
     return choose_metric(
-        name, ir.Model(graph, ir_version=10), Samples(Samples.of(given).records, **fields), counted=counted
+        name,
+        ir.Model(graph, ir_version=10),
+        Samples(Samples.of(given).records, **fields),
+        held_out=held_out,
+        counted=counted,
     )
 
 

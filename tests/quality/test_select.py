@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from edgecc.data.preprocessing import parse_preprocessing
+from edgecc.data.samples import Samples
 from edgecc.errors import InputError
 from edgecc.ports import Port
 from tests.quality.outputs import detector_rows, metric_for, normal, score, softmax
@@ -26,6 +27,7 @@ CASES = [
     [
         (VECTORS, {}, "error"),
         (VECTORS, {"labels": np.arange(4)}, "top1"),
+        (VECTORS, {"held_out": [Samples((), np.arange(4))]}, "top1"),
         (VECTORS, {"op": "Softmax"}, "top1"),
         (VECTORS, {"preprocessing": IMAGENET}, "top1"),
         (VECTORS, {"op": "Softmax", "seeded": True}, "error"),

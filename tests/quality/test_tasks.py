@@ -65,6 +65,7 @@ def test_a_detector_that_finds_nothing_cannot_pass():
         lambda mask: np.eye(3)[mask] * 5 - 2,
         lambda mask: np.moveaxis(np.eye(30)[mask], -1, 2),
         lambda mask: mask,
+        lambda mask: mask + 2.0,
         lambda mask: mask[:, :, None] * 6.0 - 3,
         lambda mask: mask[..., None] * 0.6 + 0.2,
     ],
