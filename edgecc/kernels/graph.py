@@ -1,7 +1,7 @@
 """The kernel graph: what back ends emit and cost models price."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum, auto
 from math import inf, prod
 from typing import Any
@@ -118,3 +118,11 @@ class KernelGraph:
     metadata: Mapping[str, str] = field(default_factory=dict)
     resizable_batch: bool = False
     """Whether the caller may change the first axis of the inputs."""
+
+    def without_unused_kernels(self) -> "KernelGraph":
+        live, kept = set(self.outputs.values()), []
+        for kernel in reversed(self.kernels):
+            if live.intersection(kernel.outputs):
+                live.update(kernel.inputs)
+                kept.append(kernel)
+        return replace(self, kernels=tuple(reversed(kept)))

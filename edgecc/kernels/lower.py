@@ -1,6 +1,6 @@
 """From a model in the normal form to a kernel graph."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import onnx_ir as ir
@@ -50,8 +50,8 @@ def lower(model: ir.Model) -> KernelGraph:
         site = Site(value.producer() or ir.node("Identity", [value], name=value.name), lowered)
         outputs[name_of(value)] = _output(value, site, [*inputs.values(), *outputs.values()])
         kernels += site.kernels
-    needed = _needed(kernels, outputs.values())
-    return KernelGraph(inputs, outputs, needed, dict(model.metadata_props), bool(model.meta.get("resizable_batch")))
+    metadata, resizable = dict(model.metadata_props), bool(model.meta.get("resizable_batch"))
+    return KernelGraph(inputs, outputs, tuple(kernels), metadata, resizable).without_unused_kernels()
 
 
 def _integer_target(node: ir.Node, lowered: Lowered) -> Encoding | None:
@@ -82,12 +82,3 @@ def _output(value: ir.Value, site: Site, taken: Sequence[Tensor]) -> Tensor:
         )
         return site.kernels[-1].outputs[0]
     return tensor
-
-
-def _needed(kernels: Sequence[Kernel], outputs: Iterable[Tensor]) -> tuple[Kernel, ...]:
-    live, kept = set(outputs), []
-    for kernel in reversed(kernels):
-        if live.intersection(kernel.outputs):
-            live.update(kernel.inputs)
-            kept.append(kernel)
-    return tuple(reversed(kept))

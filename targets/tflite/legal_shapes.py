@@ -117,7 +117,7 @@ def _concat(composer: Composer, kernel: Kernel) -> Tensor | None:
     output = kernel.outputs[0]
     if prod(output.shape[axis:]) == len(parts) and prod(output.shape[1:axis]) >= _WORTH_STACKING:
         # Single elements are slow to copy, so stack the parts whole and interleave them afterwards.
-        planes = {part: composer.reshape(part, (output.shape[0], 1, -1)) for part in parts}
+        planes = {part: composer.reshape(part, (output.shape[0], 1, -1)) for part in dict.fromkeys(parts)}
         stacked = composer.concat([planes[part] for part in parts], 1)
         return composer.reshape(composer.transpose(stacked, (0, 2, 1)), output.shape)
     if len(parts) <= MOST_CONCATENATED:

@@ -9,6 +9,7 @@ from edgecc.graph.layers import Window
 from edgecc.kernels.compose import Composer, constant, with_size
 from edgecc.kernels.graph import INT32, Kernel, Tensor
 from edgecc.kernels.ops import Op
+from edgecc.kernels.scales import per_channel
 from edgecc.precision import Precision
 
 from . import packing
@@ -39,6 +40,22 @@ def _convolution(composer: Composer, kernel: Kernel) -> Tensor | None:
     folded = kernel.precision in (Precision.FP32, Precision.FP16, Precision.INT8)
     padded = composer.add(Op.PAD, (image,), shape, pads=tuple(pads), folded=folded)
     return composer.vary(kernel, (padded, weight, bias), window=_unpadded(kernel))
+
+
+def _dense(composer: Composer, kernel: Kernel) -> Tensor | None:
+    source, weight, bias = kernel.inputs
+    if source.dtype == np.int16 and source.rank > 2:  # Older runtimes get any other rank wrong.
+        rows = composer.reshape(source, (-1, weight.shape[1]))
+        like = replace(kernel.outputs[0], shape=(rows.shape[0], bias.size))
+        return composer.reshape(composer.vary(kernel, (rows, weight, bias), like), kernel.outputs[0].shape)
+    # Older runtimes have dynamic range for each channel only in convolutions. On one row, those are as fast.
+    if kernel.precision is not Precision.INT8_DYNAMIC or source.size != weight.shape[1]:
+        return None
+    if weight.quantization is not None:
+        weight = replace(weight, quantization=per_channel(np.resize(weight.quantization.scale, bias.size)))
+    inputs = composer.reshape(source, (1, 1, 1, -1)), composer.reshape(weight, (bias.size, 1, 1, -1)), bias
+    like = replace(kernel.outputs[0], shape=(1, 1, 1, bias.size))
+    return composer.reshape(composer.vary(kernel, inputs, like, op=Op.CONV, window=Window()), kernel.outputs[0].shape)
 
 
 def _transposed_convolution(composer: Composer, kernel: Kernel) -> Tensor | None:
@@ -163,6 +180,7 @@ def _resize_nearest(composer: Composer, kernel: Kernel) -> Tensor:
 WINDOW_RULES: dict[Op, Rule] = {
     Op.CONV: _convolution,
     Op.DEPTHWISE_CONV: _convolution,
+    Op.DENSE: _dense,
     Op.TRANSPOSE_CONV: _transposed_convolution,
     Op.MAX_POOL: _max_pool,
     Op.AVERAGE_POOL: _average_pool,

@@ -93,7 +93,11 @@ class Partitions(NamedTuple):
 
 def partitions(path: Path) -> Partitions:
     """How LiteRT on this machine shares the file's operators with XNNPACK."""
-    operators = _interpreter(path, 1)._get_ops_details()
+    interpreter = _interpreter(path, 1)
+    operators = interpreter._get_ops_details()
+    read = {int(index) for each in operators for index in each["inputs"]}
+    read.update(each["index"] for each in interpreter.get_output_details())
+    operators = [each for each in operators if read.intersection(each["outputs"].tolist())]
     delegates = [each for each in operators if each["op_name"] == "DELEGATE"]
     producers = {int(index): each for each in operators if each["op_name"] != "DELEGATE" for index in each["outputs"]}
     taken: set[int] = set()

@@ -7,6 +7,7 @@ from edgecc.kernels.graph import Kernel, KernelGraph, Tensor
 from edgecc.kernels.ops import Op
 
 from . import packing, winograd
+from .aliasing import with_safe_reshapes
 from .legal_arithmetic import ARITHMETIC_RULES
 from .legal_integers import legalise_integers
 from .legal_shapes import SHAPE_RULES, limit_rank
@@ -38,4 +39,5 @@ def _ending_in(composer: Composer, result: Tensor, output: Tensor) -> list[Kerne
 
 
 def scheduled(graph: KernelGraph) -> KernelGraph:
-    return replace(graph, kernels=tuple(each for kernel in graph.kernels for each in schedule(kernel)))
+    kernels = tuple(each for kernel in graph.kernels for each in schedule(kernel))
+    return with_safe_reshapes(replace(graph, kernels=kernels))

@@ -113,3 +113,9 @@ def test_scores_that_are_all_nearly_zero_are_not_held_to_their_own_tiny_range():
     model = normalised("g (float[500] x) => (y) { y = Sigmoid(x) }")
     feeds = [{"x": np.linspace(-20, -11, 500, dtype=np.float32)}]
     assert check_lowering(model, BACKEND, compile_model(model).path, feeds).tolerance < 0.1
+
+
+def test_the_references_own_error_in_a_long_sum_is_not_blamed_on_the_artifact():
+    model = normalised("g (float[1,4,700,700] x) => (y) { m = GlobalAveragePool(x) y = Sub(x, m) }")
+    feeds = [{"x": 2000.3 + np.random.default_rng(0).random((1, 4, 700, 700), np.float32)}]
+    assert check_lowering(model, BACKEND, compile_model(model).path, feeds).error > TOLERANCES[Precision.FP32]

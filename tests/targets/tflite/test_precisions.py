@@ -50,7 +50,7 @@ def assert_passes_the_check(artifact):
 )
 def test_each_precision_stores_its_weights_small_and_runs_right(precision, weight_type, size_share):
     artifact = compile_model(quantized(mobile_block(), precision))
-    stored = [each for each in artifact.tables.subgraphs[0].tensors if each.buffer and list(each.shape) == [100, 288]]
+    stored = [each for each in artifact.tables.subgraphs[0].tensors if each.buffer and each.shape.prod() == 100 * 288]
     assert [each.type for each in stored] == [getattr(schema.TensorType, weight_type)]
     size = artifact.path.stat().st_size
     assert size < size_share * compile_model(mobile_block()).path.stat().st_size
