@@ -21,6 +21,9 @@ GROUPS: dict[str, Prices] = {
         "int8.depthwise_taps": 0.35,
         "int8.depthwise_outputs": 0.15,
     },
+    "lone channels": {
+        "int8.lone_channel_macs": 0.5,  # Each tap takes the product kernel's slow path for a leftover depth.
+    },
     "elements": {
         "int8.outputs": 0.15,  # About 20 instructions rescale and narrow 16 sums.
         "int8.elementwise": 0.15,
@@ -80,6 +83,7 @@ _FLOAT_FROM_INT8 = {
     "macs_8": ("macs_16", 4.0),
     "idle_macs_6": ("macs_16", 4.0),
     "gathered_taps": ("gathered_taps", 2.0),
+    "lone_channel_macs": ("lone_channel_macs", 0.5),
     "outputs": ("outputs", 0.5),
     "packed": ("packed", 1.0),
     "weights": ("weights", 4.0),

@@ -2,7 +2,7 @@
 
     python -m edgecc_devices.fit_pixels ../shared/tools/export_timm.py
 
-Nine rows cannot fix thirty prices. The prices start as reasoned in `cortex_x1.py`, and the rows move four groups
+A dozen rows cannot fix thirty prices. The prices start as reasoned in `cortex_x1.py`, and the rows move five groups
 of them, each by one factor.
 """
 
@@ -23,11 +23,10 @@ from edgecc.cost.fitting import Observation, relative_work
 from edgecc.cost.model import work_of
 from edgecc.cost.probes import design
 from edgecc.cost.profile import DeviceFile, Evidence, Profile, Scaling, price_tables
+from edgecc.cost.retyping import blank_graph
 from edgecc.graph.layers import LayerShape
 from edgecc.graph.load import load_source
-from edgecc.kernels.blank import blank_at, blank_layer
-from edgecc.kernels.graph import Kernel
-from edgecc.kernels.lower import lower
+from edgecc.kernels.blank import blank_layer
 from edgecc.precision import Precision
 
 from .cortex_x1 import GROUPS, Prices, with_other_precisions
@@ -68,8 +67,12 @@ def fit(observations: Sequence[Observation]) -> Prices:
         [relative_work(observations, list(group)) @ list(group.values()) for group in GROUPS.values()]
     )
 
+    # Work outside the groups, such as a float island, keeps its reasoned price.
+    reasoned = with_other_precisions({name: price for group in GROUPS.values() for name, price in group.items()})
+    fixed = relative_work(observations, list(reasoned)) @ list(reasoned.values()) - shares.sum(axis=1)
+
     def misfits(logs: Array) -> Array:
-        return np.concatenate([np.log(shares @ np.exp(logs)) / _ROW_SPREAD, logs / _PRIOR_SPREAD])
+        return np.concatenate([np.log(fixed + shares @ np.exp(logs)) / _ROW_SPREAD, logs / _PRIOR_SPREAD])
 
     factors = np.exp(optimize.least_squares(misfits, np.zeros(len(GROUPS))).x)
     groups = zip(GROUPS.values(), factors.tolist(), strict=True)
@@ -95,13 +98,8 @@ def _rows(name: str) -> list[dict[str, str]]:
 
 
 def _network(row: dict[str, str], backend: Backend, exporter: Path) -> Observation:
-    graph = lower(load_source(network_file(row["timm_name"], int(row["input_size"]), exporter)).model)
-
-    def in_int8(kernel: Kernel) -> Kernel:
-        shape = kernel.layer_shape
-        return blank_layer(shape, Precision.INT8) if shape else blank_at(kernel, Precision.INT8)
-
-    return Observation(work_of(map(in_int8, graph.kernels), backend), float(row["latency_ms"]))
+    model = load_source(network_file(row["timm_name"], int(row["input_size"]), exporter)).model
+    return Observation(work_of(blank_graph(model, Precision.INT8, backend).kernels, backend), float(row["latency_ms"]))
 
 
 def _product(row: dict[str, str], backend: Backend) -> Observation:

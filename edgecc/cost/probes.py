@@ -117,6 +117,7 @@ def _depthwise() -> Iterator[LayerShape]:
         yield _layer(draw(_SIDES[1:]), channels, channels, *window, groups=channels)
     yield from (_layer(112, 32, 32, (3, 3), groups=32), _layer(7, 960, 960, (3, 3), groups=960))
     yield from (_layer(14, 480, 480, (3, 3), groups=480), _layer(7, 672, 672, (5, 5), groups=672))
+    yield from (_layer(7, 192, 192, (7, 7), groups=192), _layer(28, 24, 72, (3, 3), groups=24))
     yield from (_layer(14, 32, 64, (3, 3), (2, 2), groups=32), _layer(14, 32, 32, (7, 7), groups=32))
 
 

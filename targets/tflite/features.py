@@ -122,6 +122,9 @@ def _layer(shape: LayerShape, precision: Precision) -> Work:
     # Anything but a plain 1x1 window reads its pixels through a table of pointers.
     if window != Window():
         work["gathered_taps"] = abs(shape.positions) * window.taps * shape.groups * -(-columns // 16)
+    # A depthwise layer with no kernel of its own runs as one tiny product for each channel.
+    if shape.depthwise:
+        work["lone_channel_macs"] = abs(shape.positions) * window.taps * shape.groups
     work["input_rows"] = abs(shape.batch) * prod(shape.input_size)
     work["inputs"] = work["input_rows"] * shape.in_channels
     if precision is Precision.INT8_DYNAMIC and window != Window():
