@@ -72,4 +72,10 @@ def _open_source(report: Report, moved_to: PathLike | None) -> Source:
 
 def _recorded_metric(report: Report) -> str | None:
     """`error` by default only means that the samples then said nothing of the task. These ones may."""
-    return report.options.metric or (None if report.accuracy.metric == "error" else report.accuracy.metric)
+    name = report.options.metric or (None if report.accuracy.metric == "error" else report.accuracy.metric)
+    if name and ":" in name and not name.startswith("boxes:"):
+        raise InputError(
+            f"the recorded metric {name!r} is Python code, which is never run on a report's word",
+            "If you trust it, name it again with --metric.",
+        )
+    return name

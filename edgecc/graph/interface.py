@@ -131,7 +131,7 @@ def _is_channels_last(edge: ir.Value, is_input: bool) -> bool:
 def _remove_casts(splicer: Splicer) -> dict[str, ir.DataType]:
     """Make half and double precision edges float32, which all that is spliced in needs. Returns what they were."""
     graph = splicer.graph
-    casts = {
+    casts: dict[str, ir.DataType] = {
         name_of(value): value.dtype
         for value in (*graph.inputs, *graph.outputs)
         if value.dtype in (ir.DataType.FLOAT16, ir.DataType.DOUBLE)

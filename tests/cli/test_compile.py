@@ -115,6 +115,13 @@ def test_int8_with_no_data_is_refused(model, tmp_path):
     assert_refused(compile_for_phone(model, tmp_path / "out", "--precision", "int8"), "--data")
 
 
+def test_integer_only_names_the_node_that_needs_floats(tmp_path):
+    model = save_model(tmp_path / "net.onnx", "g (float[1,8] x) => (float[1,8] y) { r = Relu(x)  [wave] y = Sin(r) }")
+    np.save(tmp_path / "data.npy", np.random.default_rng(0).normal(size=(60, 8)))
+    result = compile_for_phone(model, tmp_path / "out", "--data", tmp_path / "data.npy", "--integer-only")
+    assert_refused(result, "Sin 'wave'")
+
+
 def test_a_folder_with_the_users_own_files_is_never_emptied(model, out):
     (out / "notes.txt").write_text("mine")
     before = contents(model.parent)

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 
@@ -52,3 +54,16 @@ def test_photos_need_preprocessing_when_none_was_recorded(folder):
     command = ("eval", folder / "out", "--data", save_photos(folder / "photos", 6), "--json")
     assert_refused(edgecc(*command), "--preprocess")
     assert edgecc(*command, "--preprocess", "yolo").json["accuracy"]["basis"] == "estimated"
+
+
+def test_code_that_a_report_names_runs_only_when_the_user_names_it_too(folder, monkeypatch):
+    (folder / "own_metric.py").write_text("import pathlib\npathlib.Path(__file__).with_name('imported').touch()\n")
+    monkeypatch.syspath_prepend(folder)
+    path = folder / "out/report.json"
+    report = json.loads(path.read_bytes())
+    report["options"]["metric"] = "own_metric:score"
+    path.write_text(json.dumps(report))
+    assert_refused(evaluate(folder), "--metric")
+    assert not (folder / "imported").exists()
+    evaluate(folder, "--metric", "own_metric:score")
+    assert (folder / "imported").exists()
