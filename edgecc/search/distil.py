@@ -32,7 +32,7 @@ _WARM_UP_BATCHES = 6
 _MOST_EPOCHS = 20
 _MOST_WEIGHTS = 2**24
 _MOST_SELECT_SAMPLES = 128
-_STRIDE = 0.02
+_STRIDE = 0.003
 """How far one batch's step moves the model, as a share of its distance from the source."""
 _MIXED_SHARE = 0.5
 _BFLOAT16_TOLERANCE = 0.1
@@ -134,7 +134,7 @@ class _Trainer:
         """The rate at which a step moves the model by `_STRIDE` on other samples, so that no model needs tuning."""
         start = [weight.clone() for weight in self._weights]
         before = self._values(self._student, batch, torch.float32)
-        rate = 0.1 / sum(weight.numel() for weight in start)
+        rate = 0.1 / sum(math.sqrt(weight.numel()) for weight in start)
         for _ in range(3):
             for weight, origin, direction in zip(self._weights, start, directions, strict=True):
                 weight.copy_(origin - rate * direction)

@@ -20,6 +20,7 @@ _WIDEST_FULL_AXIS = 1280
 _STEPS_PER_OBSERVATION = 2
 _STEPS_PER_INVERSE = 16
 _POWER = 1
+_SIZE_POWER = 0.5
 
 
 class NaturalGradient:
@@ -87,7 +88,7 @@ class _Curvature:
             rows = block.flatten(1).T
             block = (rows @ inverse if inverse.dim() == 2 else rows * inverse).view(*block.shape[1:], -1)
         direction = block.float().view(gradient.shape)
-        length = float((direction * gradient).sum()) / gradient.numel()
+        length = float((direction * gradient).sum()) / gradient.numel() ** _SIZE_POWER
         self._length = 0.8 * self._length + 0.2 * length if self._length else length
         return direction / self._length if self._length > 0 else torch.zeros_like(gradient)
 

@@ -87,6 +87,13 @@ class Fitted:
         )
         return cls((*inner, replace(last, bias=bias)), dense)
 
+    def shifted(self, shift: Tensor) -> "Fitted":
+        """With this added to each output channel, where the last step has a bias to take it."""
+        *inner, last = self.steps
+        if isinstance(last, Move) or last.bias is None:
+            return self
+        return Fitted((*inner, replace(last, bias=last.bias + shift)), self.dense)
+
     def replace(self, node: ir.Node) -> None:
         """Take the node's place. The last step inherits its name and its output's name."""
         graph, name, old = node.graph, name_of(node), node.outputs[0]

@@ -1,43 +1,29 @@
 """Recovery by least squares: each layer in turn learns to give the source's output from what it is now really fed."""
 
-import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from itertools import accumulate, islice
+from functools import partial
 
 import onnx_ir as ir
 import torch
-from torch import Tensor
 
 from ..graph.layers import Layer, layer_of, layers_of, set_weights
-from ..graph.torch_graph import TorchGraph
 from ..graph.values import name_of
-from ..options import Effort
 from ..progress import track
 from .choices import Form
 from .fitting import Factor, LayerProblem
-from .fitting_balance import apply, balanced
+from .fitting_balance import balanced
 from .fitting_tables import table_of, table_problem
-from .refit_frontier import Frontier, bytes_of, live_values
-from .refit_targets import Target
+from .refit_solve import bias_step, weight_step
+from .refit_targets import Example, Target
+from .refit_walk import ROWS_PER_INPUT, Walk
 from .statistics import LayerStatistics, PatchMoments
-from .statistics_covariance import Covariance
-from .statistics_patches import as_images, as_rows, mixed
 from .study import Study
 from .technique import FormTechnique
-from .workload import work_of
 
 Forms = Mapping[str, tuple[FormTechnique, Form]]
 
-_ROWS_PER_INPUT = {Effort.QUICK: 4, Effort.NORMAL: 10, Effort.THOROUGH: 24}
-_MOST_SAMPLES = {Effort.QUICK: 320, Effort.NORMAL: 1024, Effort.THOROUGH: 3072}
-_MOST_WORK = {Effort.QUICK: 1e12, Effort.NORMAL: 1.2e13, Effort.THOROUGH: 4e13}
-_FEWEST_SAMPLES = 96
-# Neighbouring positions of one sample say much the same, so only this many of them count.
-_POSITIONS_THAT_COUNT = 96
-_FRONTIER_BYTES = 3 * 2**29
-_HELD_OUT_SHARE = 1 / 16
-_DAMPINGS = (0.0, 0.05, 0.5, 5.0)
+_SAMPLES_FOR_BIAS = 192
 
 
 class Rehearse(ir.passes.InPlacePass):
@@ -76,121 +62,60 @@ class Refit(ir.passes.InPlacePass):
             if node.name in self._forms and (table := table_of(node)):
                 technique, form = self._forms[table.name]
                 technique.factorise(table_problem(study, table), form).replace(node)
-        layers = [layer for layer in layers_of(model) if layer.name in affected]
-        if layers:
-            walk = _Walk(study, model)
-            for layer in track([layer for layer in layers if walk.knows(layer)], "Refitting layers"):
-                with torch.no_grad():
-                    self._refit(layer, walk)
+        if layers := [layer for layer in layers_of(model) if layer.name in affected]:
+            with torch.no_grad():
+                self._refit_all(model, layers)
         return ir.passes.PassResult(model, bool(affected))
 
-    def _refit(self, layer: Layer, walk: "_Walk") -> None:
-        problem, inputs = walk.problem(layer)
+    def _refit_all(self, model: ir.Model, layers: Sequence[Layer]) -> None:
+        """Past the last form refitting is optional, so only as much is kept as lowers the damage at the outputs."""
+        walk = Walk(self._study, model)
+        layers = [layer for layer in layers if walk.knows(layer)]
+        required = max((count for count, layer in enumerate(layers, 1) if layer.name in self._forms), default=0)
+        optional = len(layers) - required
+        checks = {required, required + optional // 4, len(layers) - 1, len(layers)} if optional else set()
+        damages = {0: self._study.probe.damage(model)} if 0 in checks and not required else {}
+        for count, layer in enumerate(track(layers, "Refitting layers"), 1):
+            self._refit(layer, walk)
+            if count in checks:
+                damages[count] = self._study.probe.damage(model)
+        for layer in layers[min(damages, key=damages.__getitem__, default=required) :]:
+            set_weights(layer.node, layer.weight, layer.bias)
+
+    def _refit(self, layer: Layer, walk: Walk) -> None:
+        target, problem, examples = self._problem(layer, walk)
+        fitted, weight = None, problem.weight
         if layer.name in self._forms and self._forms[layer.name][1].factors(layer.shape) is not None:
             technique, form = self._forms[layer.name]
-            balanced(technique.factorise(problem, form), inputs).replace(layer.node)
+            fitted = technique.factorise(problem, form)
+            assert fitted.dense is not None
+            weight = fitted.dense
+        shift = torch.zeros_like(problem.bias)
+        if target.activation is not None:
+            activation = partial(target.activated, self._study.probe.graph)
+            shift = bias_step(Factor(layer.shape, weight, problem.bias_for(weight)), examples, activation)
+        if fitted is None:
+            set_weights(layer.node, weight.reshape(layer.shape.weight_shape).numpy(), (problem.bias + shift).numpy())
         else:
-            set_weights(layer.node, problem.weight.reshape(layer.shape.weight_shape).numpy(), problem.bias.numpy())
+            balanced(fitted.shifted(shift), examples[0].inputs).replace(layer.node)
 
-
-class _Walk:
-    """The samples' way through the source and the compressed model, side by side.
-
-    Early layers have large values but many positions, and so need few samples; late layers are the reverse. Samples
-    therefore join when first needed, and never more than memory will hold from there to the end.
-    """
-
-    def __init__(self, study: Study, model: ir.Model) -> None:
-        self._study, self._model = study, model
-        self._source = study.probe.graph
-        self._graph = TorchGraph(model, borrow=self._source)
-        self._source_layers = {layer.output_name: layer for layer in layers_of(study.model)}
-        self._source_live = live_values(self._source)
-        layers = list(self._source_layers.values())[::-1]
-        peaks = accumulate((bytes_of(self._source_live[layer.name]) for layer in layers), max)
-        self._room = {
-            layer.name: _FRONTIER_BYTES // max(2 * peak, 1) for layer, peak in zip(layers, peaks, strict=True)
-        }
-        affordable = max(_FEWEST_SAMPLES, int(_MOST_WORK[study.effort] / work_of(study.model)))
-        samples = study.samples.augmented(min(_MOST_SAMPLES[study.effort], affordable), study.seed)
-        self._available = len(samples)
-        self._batch_size = max(1, min(self._source.batch_size(), len(study.samples) // 16, _FEWEST_SAMPLES // 6))
-        self._waiting = iter(samples.batches(self._batch_size))
-        self._frontiers: list[tuple[Frontier, Frontier]] = []
-
-    def knows(self, layer: Layer) -> bool:
-        """Whether the source has a value for this layer to aim at."""
-        source = self._source_layers.get(layer.output_name)
-        return source is not None and source.name in self._study.statistics
-
-    def problem(self, layer: Layer) -> tuple[LayerProblem, Tensor]:
-        """The dense weights that best give the source's output, and a batch of the layer's inputs."""
-        study, shape = self._study, layer.shape
-        self._graph = TorchGraph(self._model, borrow=self._graph)
-        live = live_values(self._graph)[layer.name]
-        target = Target.of(layer, self._source_layers[layer.output_name], self._graph, live)
-        self._admit(layer, target.source)
-        pairs = self._pairs(layer, target, live)
-        held_out = list(islice(pairs, math.ceil(len(self._frontiers) * _HELD_OUT_SHARE)))
-        samples = max(1, len(self._frontiers) - len(held_out)) * self._batch_size
+    def _problem(self, layer: Layer, walk: Walk) -> tuple[Target, LayerProblem, list[Example]]:
+        """The dense weights that best give the source's output, and some of the batches that they were fitted to."""
+        study = self._study
+        target, samples, examples, held_out = walk.reach(layer)
         observed = study.statistics[target.source.name]
-        weight, bias = torch.tensor(layer.weight).flatten(1), torch.tensor(layer.bias)
-        moments = PatchMoments(shape, samples, _ROWS_PER_INPUT[study.effort], study.seed, baseline=weight)
-        for inputs, wanted in pairs if len(self._frontiers) > 1 else held_out:
-            moments.add(inputs, wanted, observed.mixing)
-        cross, mean, error = moments.cross(), moments.mean(), moments.target_mean()
+        weight = torch.tensor(layer.weight).flatten(1)
+        moments = PatchMoments(layer.shape, samples, ROWS_PER_INPUT[study.effort], study.seed, baseline=weight)
+        kept: list[Example] = []
+        for example in examples:
+            moments.add(example.inputs, example.wanted, observed.mixing)
+            if not kept or len(kept) * len(kept[0].inputs) < min(_SAMPLES_FOR_BIAS, samples / 2):
+                kept.append(example)
+        cross, mean, bias = moments.cross(), moments.mean(), moments.target_mean()
         statistics = LayerStatistics(mean, moments.covariance(), target.narrowed(observed.gradient), observed.mixing)
-        problem = LayerProblem(layer.name, shape, weight, error if moments.rows > 1 else bias, statistics)
-        better = weight + _best_step(problem, statistics.covariance, cross, held_out)
-        return replace(problem, weight=better, bias=problem.bias_for(better)), held_out[0][0]
-
-    def _admit(self, layer: Layer, source: Layer) -> None:
-        rows = _ROWS_PER_INPUT[self._study.effort] * math.prod(layer.shape.weight_shape[1:])
-        needed = max(_FEWEST_SAMPLES, rows / min(layer.shape.positions, _POSITIONS_THAT_COUNT))
-        batches = math.ceil(max(2, min(needed, self._room[source.name], self._available)) / self._batch_size)
-        for feed in islice(self._waiting, max(0, batches - len(self._frontiers))):
-            self._frontiers.append((Frontier(feed), Frontier(feed)))
-
-    def _pairs(self, layer: Layer, target: Target, live: list[ir.Value]) -> Iterator[tuple[Tensor, Tensor]]:
-        """Each batch's inputs to the layer, and the outputs that are wanted of it."""
-        source_live = self._source_live[target.source.name]
-        # Stopping just past the source's layer saves running it again on the way to the next.
-        position = self._source.nodes.index(target.source.node)
-        past = (
-            self._source_live[name_of(self._source.nodes[position + 1])]
-            if target.source.node is not self._source.nodes[-1]
-            else source_live
-        )
-        for theirs, ours in self._frontiers:
-            source = theirs.advance(self._source, past, target.source_names)
-            own = ours.advance(self._graph, live, target.own_names)
-            yield own[layer.input_name], target.values(source, own)
-
-
-def _best_step(
-    problem: LayerProblem, covariance: Covariance, cross: Tensor, held_out: list[tuple[Tensor, Tensor]]
-) -> Tensor:
-    """The ridge regression of the layer's error on its input, as damped and as long as held-out samples favour."""
-    shape, gradient, mixing = problem.shape, problem.statistics.gradient, problem.statistics.mixing
-    inputs = torch.cat([as_images(each, shape.dense) for each, _ in held_out])
-    wanted = torch.cat([as_rows(each, shape.dense) for _, each in held_out])
-    error = wanted - as_rows(apply(Factor(shape, problem.weight, problem.bias), inputs), dense=False)
-    best, best_gain = torch.zeros_like(problem.weight), 0.0
-    for damping in _DAMPINGS:
-        step = covariance.solve(cross, damping).flatten(0, 1)
-        centring = problem.bias_for(problem.weight + step) - problem.bias
-        change = as_rows(apply(Factor(shape, step, centring), inputs), dense=False)
-        weighted = change @ gradient
-        if mixing is not None:
-            weighted = mixed(mixing @ mixing, weighted)
-        agreement, size = float((weighted * error).sum()), float((weighted * change).sum())
-        length = min(max(agreement / size, 0.0), 1.25) if size > 0 else 0.0
-        gain = length * (2 * agreement - length * size)
-        if gain > best_gain:
-            best, best_gain = length * step, gain
-        if gain < best_gain or length >= 0.9:
-            break
-    return best
+        problem = LayerProblem(layer.name, layer.shape, weight, bias, statistics)
+        better = weight + weight_step(problem, cross, held_out)
+        return target, replace(problem, weight=better, bias=problem.bias_for(better)), kept
 
 
 def affected_nodes(model: ir.Model, source: ir.Model, forms: Collection[str] = ()) -> set[str]:
