@@ -52,9 +52,11 @@ def integer_encoding(node: ir.Node) -> Encoding | None:
     integers = node.outputs[0] if node.op_type == "QuantizeLinear" else node.inputs[0]
     assert integers is not None and integers.dtype is not None and integers.shape is not None
     scale = constant_of(node.inputs[1])
+    if scale is None:
+        return None
     has_zero_point = len(node.inputs) > 2 and node.inputs[2] is not None
-    zero_point = constant_of(node.inputs[2]) if has_zero_point else np.zeros(np.shape(scale), np.int64)
-    if scale is None or zero_point is None:
+    zero_point = constant_of(node.inputs[2]) if has_zero_point else np.zeros(scale.shape, np.int64)
+    if zero_point is None:
         return None
     axis = node.attributes.get_int("axis", 1) % len(integers.shape) if scale.size > 1 else 0
     dtype = integers.dtype.numpy() if integers.dtype.bitwidth >= 8 else np.dtype(np.int8)

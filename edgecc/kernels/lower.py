@@ -33,7 +33,7 @@ def lower(model: ir.Model) -> KernelGraph:
     refusals = [Refusal(name_of(node), node.op_type, why) for node in model.graph if (why := why_not_lowered(node))]
     if refusals:
         raise UnsupportedModelError(refusals)
-    lowered = Lowered(integer_only=bool(model.meta.get("integer_only")))
+    lowered = Lowered(bool(model.meta.get("integer_only")), bool(model.meta.get("resizable_batch")))
     inputs = {}
     for value in model.graph.inputs:
         name, encoding = name_of(value), input_encoding(value)
@@ -50,8 +50,8 @@ def lower(model: ir.Model) -> KernelGraph:
         site = Site(value.producer() or ir.node("Identity", [value], name=value.name), lowered)
         outputs[name_of(value)] = _output(value, site, [*inputs.values(), *outputs.values()])
         kernels += site.kernels
-    metadata, resizable = dict(model.metadata_props), bool(model.meta.get("resizable_batch"))
-    return KernelGraph(inputs, outputs, tuple(kernels), metadata, resizable).without_unused_kernels()
+    graph = KernelGraph(inputs, outputs, tuple(kernels), dict(model.metadata_props), lowered.resizable_batch)
+    return graph.without_unused_kernels()
 
 
 def _integer_target(node: ir.Node, lowered: Lowered) -> Encoding | None:

@@ -21,6 +21,7 @@ class Lowered:
     """What is known of the graph so far."""
 
     integer_only: bool
+    resizable_batch: bool
     views: dict[ir.Value, View] = field(default_factory=dict)
     made: dict[Hashable, Tensor] = field(default_factory=dict)
     """Layouts and conversions, so that each is made once however many nodes read it."""

@@ -46,7 +46,7 @@ class LiteRTRunner:
 
     def __init__(self, path: Path, threads: int = 1) -> None:
         self._interpreter = interpreter = _interpreter(path, threads)
-        signature = next(iter(interpreter._get_full_signature_list().values()), {"inputs": {}, "outputs": {}})
+        signature: Any = next(iter(interpreter._get_full_signature_list().values()), {"inputs": {}, "outputs": {}})
 
         def by_name(details: list[dict[str, Any]], side: str) -> dict[str, dict[str, Any]]:
             names = {index: name for name, index in signature[side].items()}

@@ -53,7 +53,7 @@ class _Buffer:
         if self.type_name != "int4":
             return np.ascontiguousarray(self.data, self.type_name).reshape(-1).view(np.uint8)
         nibbles = np.resize(self.data.ravel().view(np.uint8) & 0xF, 2 * self.size_bytes)
-        return nibbles[0::2] | nibbles[1::2] << 4
+        return np.asarray(nibbles[0::2] | nibbles[1::2] << 4)
 
     def Pack(self, builder: flatbuffers.Builder) -> int:  # noqa: N802 - the schema calls it by this name
         schema.BufferStart(builder)

@@ -63,9 +63,9 @@ def _integer_bias(site: Site, image: Tensor, weight: Tensor) -> Tensor:
         steps = steps / scale
     else:
         steps = (steps - stored.quantization.zero_point) * (stored.quantization.scale.astype(np.float64) / scale)
-    dtype = np.dtype(np.int64 if image.dtype == np.int16 else np.int32)
-    data = np.clip(np.rint(steps), np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
-    return Tensor(stored.name, data.shape, dtype, data, per_channel(scale))
+    limits = np.iinfo(np.int64) if image.dtype == np.int16 else np.iinfo(np.int32)
+    data = np.clip(np.rint(steps), limits.min, limits.max).astype(limits.dtype)
+    return Tensor(stored.name, data.shape, data.dtype, data, per_channel(scale))
 
 
 def _layer(site: Site, op: Op, image: Tensor, weight: Tensor, size: tuple[int, ...]) -> Tensor:

@@ -8,6 +8,7 @@ import onnx_ir as ir
 from ...graph.values import shape_of
 from ..graph import Tensor
 from ..ops import Op
+from ..scales import real_values
 from ..site import Site
 from ..views import Order, View
 from .registry import constant_inputs, lowers
@@ -63,7 +64,21 @@ def _concat(site: Site) -> None:
     indices = [index for index in range(len(site.node.inputs)) if 0 not in site.view(index).shape]
     order = site.cheapest_order(indices, len(site.view().shape))
     parts = [_on_result_scale(site, site.operand(index, order)) for index in indices]
-    site.define(site.concat(parts, order.index(site.node.attributes["axis"].as_int())), order)
+    axis = order.index(site.node.attributes["axis"].as_int())
+    computed = [part for part in parts if part.data is None]
+    is_one_sample = axis != 0 and parts[0].shape[0] == 1 and (site.target or parts[0].dtype == np.float32)
+    if site.lowered.resizable_batch and is_one_sample and len(computed) == 1 < len(parts):
+        site.define(_joined_to_constants(site, parts, computed[0], axis), order)
+    else:
+        site.define(site.concat(parts, axis), order)
+
+
+def _joined_to_constants(site: Site, parts: list[Tensor], computed: Tensor, axis: int) -> Tensor:
+    """Make room and add the constants in. Unlike a join, a sum gives a class token to a batch of any size."""
+    sizes, at = [part.shape[axis] for part in parts], parts.index(computed)
+    pads = [(sum(sizes[:at]), sum(sizes[at + 1 :])) if each == axis else (0, 0) for each in range(computed.rank)]
+    values = [np.zeros(part.shape) if part is computed else real_values(part) for part in parts]
+    return site.binary(Op.ADD, site.pad(computed, pads), np.concatenate(values, axis))
 
 
 def slicing_order(view: View, axis: int) -> Order:

@@ -37,11 +37,9 @@ def _sizes_around(value: ir.Value) -> tuple[int, int]:
 
 def _slice_along(node: ir.Node, axis: int) -> tuple[int, int, int] | None:
     """A Slice's start, end and step on this axis."""
-    starts, ends, axes, steps = ([] if each is None else each.tolist() for each in map(constant_of, node.inputs[1:]))
-    return next(
-        ((start, end, step) for start, end, at, step in zip(starts, ends, axes, steps, strict=False) if at == axis),
-        None,
-    )
+    settings = [each.tolist() for each in map(constant_of, node.inputs[1:]) if each is not None]
+    spans = {at: (start, end, step) for start, end, at, step in zip(*settings, strict=True)}
+    return spans.get(axis)
 
 
 def _keeps_entries_apart(node: ir.Node) -> bool:

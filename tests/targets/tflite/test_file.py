@@ -10,6 +10,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from edgecc.errors import InputError, UnsupportedModelError
 from edgecc.graph.layers import LayerShape
+from edgecc.graph.reference import Reference
 from edgecc.kernels.blank import blank_layer
 from edgecc.kernels.graph import KernelGraph
 from edgecc.kernels.lower import lower
@@ -120,3 +121,15 @@ def test_a_weight_that_two_layers_share_is_stored_once():
     artifact = compile_text(text, w=weights(32, 32, 3, 3))
     assert artifact.path.stat().st_size < 1.1 * 4 * 32 * 32 * 9
     assert_matches_onnxruntime(artifact)
+
+
+def test_a_class_token_and_attention_leave_the_batch_resizable():
+    text = """g (float[1,5,8] x) => (y) {
+        c = Concat<axis=1>(token, x) n = LayerNormalization(c, scale) p = MatMul(n, w) r = Reshape(p, heads)
+        q = Transpose<perm=[0,2,1,3]>(r) k = Transpose<perm=[0,2,3,1]>(r) s = MatMul(q, k) a = Softmax(s)
+        o = MatMul(a, q) t = Transpose<perm=[0,2,1,3]>(o) m = Reshape(t, whole) y = Gather<axis=1>(m, first) }"""
+    shapes = {"heads": np.array([1, 6, 2, 4]), "whole": np.array([1, 6, 8]), "first": np.array(0)}
+    model = normalised(text, token=weights(1, 1, 8), scale=weights(8), w=weights(8, 8), **shapes)
+    batch = np.random.default_rng(0).standard_normal((3, 5, 8), np.float32)
+    expected = np.concatenate([Reference(model).run({"x": sample[None]})["y"] for sample in batch])
+    np.testing.assert_allclose(compile_model(model, resizable_batch=True).run({"x": batch})["y"], expected, atol=1e-5)
