@@ -26,7 +26,12 @@ class Block:
 def blocks_of(model: ir.Model) -> Iterator[Block]:
     for join in model.graph:
         shape = join.outputs[0].shape
-        if join.op_type != "Add" or shape is None or not shape.is_static():
+        if (
+            join.op_type != "Add"
+            or join.outputs[0].dtype != ir.DataType.FLOAT
+            or shape is None
+            or not shape.is_static()
+        ):
             continue
         if any(value is None or value.shape != shape or constant_of(value) is not None for value in join.inputs):
             continue

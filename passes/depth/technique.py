@@ -1,5 +1,6 @@
 """Proposing blocks to drop, each with its measured damage, and dropping those that the planner takes."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
@@ -23,6 +24,7 @@ from .merge import MergeLinearLayers, pairs_of
 _MOST_BLOCKS = 64
 # Adding the mean costs a pass over the tensor, so it must take away this much of the damage.
 _WORTHWHILE_GAIN = 0.2
+_HOPELESS = 1e9
 
 
 class DropBlocks:
@@ -105,7 +107,8 @@ class DropBlocks:
 
     def _measure(self, probe: Probe, block: Block, mean: Array | None) -> float:
         model = _Drop({block: mean})(self._study.model.clone()).model
-        return probe.damage(model, start=block.join)
+        damage = probe.damage(model, start=block.join)
+        return damage if math.isfinite(damage) else _HOPELESS
 
 
 class _Drop(ir.passes.InPlacePass):

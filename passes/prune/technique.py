@@ -83,7 +83,7 @@ class PruneChannels:
     def _calibration(self, choices: Sequence[Choice], whole_damage: float) -> float:
         """Measured over estimated damage, at one width.
 
-        The estimate takes positions as independent, and so is several times low; near a global pool, up to a hundred.
+        The estimate reads low: the channels that go first are those that the observed samples happened to need least.
         """
         choice = min(choices, key=lambda each: abs(each.damage - _CALIBRATION_SHARE * whole_damage))
         if choice.damage <= _HARMLESS_SHARE * whole_damage:
