@@ -39,7 +39,9 @@ def _positions(site: Site, sizes: int | tuple[int, ...]) -> Tensor:
     indices = site.cast(site.operand(1), INT32)
     if indices.data is not None:
         return constant(indices.data % np.asarray(sizes), INT32)
-    return indices if holds_positions(site.node.inputs[1]) else site.binary(Op.FLOOR_MOD, indices, sizes)
+    if holds_positions(site.node.inputs[1]):
+        return indices
+    return site.select(site.binary(Op.LESS, indices, 0), site.binary(Op.ADD, indices, sizes), indices)
 
 
 def _scaled_and_shifted(site: Site, indices: Tensor, factor: np.typing.ArrayLike, shift: np.typing.ArrayLike) -> Tensor:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from edgecc.errors import UnsupportedModelError
+from edgecc.errors import InputError, UnsupportedModelError
 from edgecc.graph.reference import Reference
 from tests.tflite import assert_matches_onnxruntime, compile_text, weights
 
@@ -67,6 +67,12 @@ def test_indices_may_count_from_the_end(body, index_shape):
         compile_text(f"g (float[3,3,3] x, {given} i) => (y) {{ y = {body} }}"), 0, data | {"i": indices}
     )
     assert_matches_onnxruntime(compile_text(f"g (float[3,3,3] x) => (y) {{ y = {body} }}", i=indices), 0, data)
+
+
+def test_a_token_beyond_the_table_fails_as_it_does_in_onnxruntime():
+    artifact = compile_text("g (int64[1] i) => (y) { y = Gather(table, i) }", table=weights(5, 4))
+    with pytest.raises(InputError, match="out of bounds"):
+        artifact.run({"i": np.array([5])})
 
 
 @pytest.mark.parametrize("reduction", ["none", "add"])
