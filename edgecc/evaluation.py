@@ -49,7 +49,7 @@ def evaluate(
         how = preprocess or artifact.preprocessing or report.options.preprocess
         samples = load_samples(data, report.source.inputs, how, labels=labels, classes=classes)
         scorer = choose_metric(metric or _recorded_metric(report), loaded.model, samples, counted=True)
-        reference = Reference(loaded.original)
+        reference = Reference(loaded.yardstick)
     pairs = ((reference.run(feed), artifact.run_feed(feed)) for feed in progress.track(samples, "Scoring"))
     return Evaluation(
         artifact=str(artifact.path),

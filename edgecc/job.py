@@ -31,7 +31,7 @@ from .quality.select import choose_metric
 
 Data = Path | Iterable[Any] | None
 
-_SEEDED_SAMPLES = 16
+_SEEDED_SAMPLES = 48
 _HURRIED_SAMPLES = 16
 
 
@@ -109,13 +109,16 @@ def prepare(model_path: Path, options: Options, data: Data, eval_data: Data) -> 
         raise UnsupportedModelError(refusals)
 
     samples = _samples(source, options, data, eval_data)
-    metric = choose_metric(options.metric, source.model, samples.audit if samples.fit.seeded else samples.fit)
+    surveyed = samples.audit if samples.fit.seeded else samples.fit
+    metric = choose_metric(options.metric, source.model, surveyed, held_out=(samples.select, samples.audit))
     job = Job(options, device, backend, source, samples, metric, _frozen_nodes(source.model, options.keep))
     if job.precision and job.precision.is_static and not job.has_data and not job.keeps_source_scales:
         raise InputError(
             f"{job.precision} needs samples to calibrate on",
             "Give some with --data (no labels are needed), or use --precision int8-dynamic.",
         )
+    if job.frozen and (job.precision is Precision.FP16 or options.interface.integer_only):
+        raise InputError("--keep leaves layers in fp32, but fp16 and --integer-only cover a whole model", "Drop one.")
     return job
 
 

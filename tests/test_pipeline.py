@@ -50,8 +50,11 @@ def test_without_limits_or_data_nothing_is_lost_and_nothing_grows(plain):
     assert plain.footprint.size_bytes < 1.02 * MODEL.stat().st_size
 
 
-def test_exact_rewrites_come_before_lower_precision(compile_example, plain):
-    report = compile_example(budget=budget(plain, 0.9))
+def test_exact_rewrites_come_before_lower_precision(tmp_path):
+    net, model = Network((1, 64, 28, 28)), tmp_path / "net.onnx"
+    ir.save(net.model(net.layer(net.layer("x", 128, size=3), 128, size=3)), model)
+    source = edgecc.compile(model, "pixel7", output=tmp_path / "out")
+    report = edgecc.compile(model, "pixel7", output=tmp_path / "out", budget=budget(source, 0.85))
     assert (report.verdict, kinds(report)) == ("met", {"algorithm"})
 
 
@@ -78,7 +81,7 @@ def test_a_size_limit_binds(compile_example, plain):
 
 
 def test_the_floor_binds_even_when_the_budget_can_be_met(compile_example, plain):
-    report = compile_example(budget=budget(plain, 0.15), precision="fp32", passes=["prune"], max_drop=0.05)
+    report = compile_example(budget=budget(plain, 0.5), precision="fp32", passes=["prune"], max_drop=0.05)
     assert (report.verdict, [miss.limit for miss in report.missed]) == ("missed", ["max_drop"])
     assert any("--max-drop" in line for line in report.advice)
 

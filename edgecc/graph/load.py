@@ -13,6 +13,8 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from ..errors import InputError
 from .input_shapes import fix_input_shapes
+from ..precision import Precision
+from .marks import precision_of
 from .normalise import normalise
 from .rewrites.integer_layers import RESCALED
 from .values import name_of
@@ -37,6 +39,16 @@ class Source:
     """What was decided for the user."""
     symbolic_batch: bool
     """Whether a batch size that the file leaves open was taken to be 1."""
+
+    @property
+    def yardstick(self) -> ir.Model:
+        """What artifacts are scored against: the user's own graph, so that the score also covers normalising.
+
+        A dynamically quantized source is the exception. Each runtime rounds its activations in its own way, so its
+        weights are the model, and onnxruntime's rounding is not.
+        """
+        is_dynamic = any(precision_of(node) is Precision.INT8_DYNAMIC for node in self.model.graph)
+        return self.model if is_dynamic else self.original
 
 
 def load_source(

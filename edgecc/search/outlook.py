@@ -50,6 +50,8 @@ class Outlook:
         limited_bytes = math.isfinite(min(ceilings.size_bytes, ceilings.ram_bytes))
 
         def pays(precision: Precision) -> bool:
+            if precision is Precision.FP16 and job.frozen:
+                return False
             if precision is Precision.INT4:
                 return Precision.INT8 in prices and _bytes_excess(prices[Precision.INT8], ceilings) > 1
             return limited_bytes or prices[precision].ms < 0.97 * prices[Precision.FP32].ms

@@ -60,6 +60,8 @@ class Proposals:
             for choice in plan.of_kind(*STRUCTURAL)
             if choice.technique not in self._corrections.get(choice.variable, {})
         ]
+        if not untried:
+            return False
         order = {node.name: index for index, node in enumerate(self._study.model.graph)}
         untried.sort(key=lambda choice: order.get(choice.variable.name, 0))  # front to back, as the probe caches
         # A choice that is all but free says little about the rest of its curve.
@@ -75,7 +77,7 @@ class Proposals:
             ratio = assumed * (measured + negligible) / (choice.damage + negligible)
             bounded = min(max(ratio, 1 / _MAX_CORRECTION), _MAX_CORRECTION) if math.isfinite(ratio) else 1e9
             self._corrections.setdefault(choice.variable, {})[choice.technique] = bounded
-        return bool(untried)
+        return True
 
     def _correction(self, choice: Choice, typical: float) -> float:
         """An untried curve follows its variable's tried ones. Otherwise the planner would flee to it."""

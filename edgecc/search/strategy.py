@@ -49,13 +49,13 @@ class Search:
             self.attempts.append(self._workbench.make(Plan(), job.source.model))
             if self._fits(self.attempts[0]) or not job.has_data:
                 return self.attempts[0]
-        if job.precision in (None, Precision.FP32):
-            start = None
-        else:
+        if job.precision not in (None, Precision.FP32):
             start = self._at_stated_precision(job.precision, math.inf)
-        if job.wants_speed and self._fits(start or self._plain):
-            return self._fastest(start or self._plain)
-        return self._most_accurate(start)
+        elif job.limits.size_bytes and not job.limits.budget_ms:
+            start = self._attempt(self._hastened())
+        else:
+            start = self._attempt(Plan())
+        return self._fastest(start) if job.wants_speed and self._fits(start) else self._most_accurate(start)
 
     def safer_than(self, rejected: Attempt) -> Attempt | None:
         """What to fall back on when the audit overrules the select samples, if the limits leave room for anything."""
@@ -75,11 +75,11 @@ class Search:
 
     # The two goals.
 
-    def _most_accurate(self, start: Attempt | None) -> Attempt:
+    def _most_accurate(self, start: Attempt) -> Attempt:
         """With limits from the user: the least damage that meets them all."""
-        if self._passes(first := start or self._plain):
-            return first
-        nearest_plan = first.plan
+        if self._passes(start):
+            return start
+        nearest_plan = start.plan
         for kinds, ceilings in self._remedies():
             plan, fits = self._settle(kinds, ceilings)
             if fits:
@@ -97,7 +97,7 @@ class Search:
         best = start
         if not self._job.has_data or not self._passes(start):
             return best
-        ceilings = self._capped(self._ceilings)
+        ceilings = self._capped
         for kinds in self._lossy_kinds():
             builds = _STRUCTURAL_BUILDS[self._job.options.effort] if Kind.FORM in kinds else _PRECISION_BUILDS
             for _ in range(builds):
@@ -119,10 +119,7 @@ class Search:
             self._planning.pin(precision, allowance)
             if tried and not self._planning.pinned:
                 break
-            plan = Plan(self._planning.pinned)
-            if self._job.wants_speed:
-                plan, _ = self._planning.solve((), Goal(Price(ms=1.0), self._capped(self._ceilings)))
-            tried.append(self._attempt(plan))
+            tried.append(self._attempt(Plan(self._planning.pinned) if self._job.limits.budget_ms else self._hastened()))
             if tried[-1].high_drop <= self._max_drop or not self._may_raise:
                 break
             allowance = min(self._allowance(), 0.7 * tried[-1].plan.damage)
@@ -137,12 +134,13 @@ class Search:
         lossy = self._lossy_kinds()
         if self._job.options.effort is Effort.THOROUGH:
             lossy = lossy[-1:]
-        capped = self._ceilings if self._job.limits.size_bytes else self._capped(self._ceilings)
+        capped = self._capped
         grown = [(lossy[-1], self._ceilings)] if lossy and capped != self._ceilings else []
         return [((), self._ceilings), *((kinds, capped) for kinds in lossy), *grown]
 
-    def _capped(self, ceilings: Price) -> Price:
-        return ceilings._replace(size_bytes=min(ceilings.size_bytes, self._source_bytes))
+    def _hastened(self) -> Plan:
+        """The pinned choices, with the exact rewrites that there is room for."""
+        return self._planning.solve((), Goal(Price(ms=1.0), self._capped))[0]
 
     def _lossy_kinds(self) -> list[Kinds]:
         job = self._job
@@ -220,14 +218,14 @@ class Search:
     def _may_raise(self) -> bool:
         return not self._job.options.interface.integer_only and self._job.precision is not Precision.FP32
 
-    @property
-    def _plain(self) -> Attempt:
-        return self._attempt(Plan())
-
     @cached_property
-    def _source_bytes(self) -> float:
+    def _capped(self) -> Price:
+        """The ceilings, with the source's own size among them unless the user allowed another."""
+        if self._job.limits.size_bytes:
+            return self._ceilings
         stored = sum(path.stat().st_size for path in self._job.source.files)
-        return max(stored, self._workbench.source_cost[1].size_bytes)
+        source_bytes = max(stored, self._workbench.source_cost[1].size_bytes)
+        return self._ceilings._replace(size_bytes=min(self._ceilings.size_bytes, source_bytes))
 
     @cached_property
     def _outlook(self) -> Outlook:

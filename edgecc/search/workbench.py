@@ -104,6 +104,8 @@ class Workbench:
     def audit(self, attempt: Attempt) -> Accuracy:
         """The quality check, on samples that no choice has seen."""
         audit = self._job.samples.audit
+        if audit.seeded and attempt.accuracy is None:
+            audit = audit.take(_LOWERING_SAMPLES)  # Nothing was lost on purpose, and any input shows a fault.
         return self._compare(attempt, audit, map(self._source.run, audit), "Auditing")
 
     def _compare(self, attempt: Attempt, samples: Samples, expected: Iterable[Feed], description: str) -> Accuracy:
@@ -122,8 +124,7 @@ class Workbench:
 
     @cached_property
     def _source(self) -> Reference:
-        """The user's own graph, so that the quality check also covers normalising."""
-        return Reference(self._job.source.original)
+        return Reference(self._job.source.yardstick)
 
     def _adapter(self, attempt: Attempt) -> Adapter:
         job, graph = self._job, self._job.source.model.graph
