@@ -1,0 +1,113 @@
+"""Giving every buffer its place in one arena."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from edgecc.kernels.graph import Tensor
+
+from .stages import Stage
+
+ALIGNMENT = 16
+_TRIES_PER_BUFFER = 40
+
+Owner = Tensor | Stage
+"""A stage owns its scratch."""
+
+
+@dataclass(eq=False)
+class Buffer:
+    owner: Owner
+    size: int
+    first: int
+    last: int
+    """The stages during which it is alive, both included."""
+    margin: int = 0
+    """What is read past its end, which must still be inside the arena."""
+    leads: dict["Buffer", int] = field(default_factory=dict)
+    """The buffers that die as it is written, and how far below each it must start if it overlaps that."""
+
+
+@dataclass(frozen=True)
+class Arena:
+    size_bytes: int
+    offsets: Mapping[Owner, int]
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def buffers_of(stages: Sequence[Stage], inputs: Iterable[Tensor], outputs: Iterable[Tensor]) -> list[Buffer]:
+    """In order of birth."""
+    buffers: dict[Owner, Buffer] = {each: Buffer(each, aligned(each.size), -1, -1) for each in inputs}
+    for step, stage in enumerate(stages):
+        for tensor in (stage.output, *stage.temporaries):
+            buffers[tensor] = Buffer(tensor, aligned(tensor.size), step, step)
+        buffers[stage] = Buffer(stage, aligned(stage.scratch_bytes), step, step)
+        margin = aligned(max(call.routine.overread_bytes for call in stage.calls))
+        for tensor in (*stage.inputs, *stage.temporaries):
+            buffers[tensor].last, buffers[tensor].margin = step, max(buffers[tensor].margin, margin)
+    for tensor in outputs:
+        buffers[tensor].last = len(stages)
+    for step, stage in enumerate(stages):
+        dying = (each for each in stage.inputs if each in stage.leads and buffers[each].last == step)
+        buffers[stage.output].leads = {buffers[each]: aligned(stage.leads[each]) for each in dying}
+    return list(buffers.values())
+
+
+def needs(buffers: Sequence[Buffer]) -> list[int]:
+    """The least memory in which each stage could run, were it alone."""
+    live = np.zeros(max(each.last for each in buffers) + 2, np.int64)
+    for each in buffers:
+        live[each.first + 1 : each.last + 2] += each.size
+        shared = (min(each.size - lead, other.size) for other, lead in each.leads.items())
+        live[each.first + 1] -= max([0, *shared])
+    return list(map(int, live[1:]))
+
+
+def place(buffers: Sequence[Buffer]) -> Arena:
+    """The smallest arena that a bounded search finds. It is usually the largest of `needs`."""
+    low = trial = max([ALIGNMENT, *needs(buffers)])
+    best = _within(buffers, sum(each.size + each.margin for each in buffers) + ALIGNMENT)
+    assert best is not None
+    while low < best.size_bytes:
+        if (found := _within(buffers, trial)) is None:
+            low = trial + ALIGNMENT
+        else:
+            best = found
+        trial = (low + best.size_bytes) // (2 * ALIGNMENT) * ALIGNMENT
+    return best
+
+
+def _within(buffers: Sequence[Buffer], capacity: int) -> Arena | None:
+    """Depth first, in order of birth. Only the buffers that are still alive bear on what follows."""
+    offsets: dict[Owner, int] = {}
+    seen: set[tuple[int, ...]] = set()
+    trail: list[tuple[dict[Buffer, int], Iterator[int]]] = [({}, _candidates(buffers[0], {}, capacity))]
+    while trail and len(seen) <= _TRIES_PER_BUFFER * len(buffers):
+        (neighbours, candidates), buffer = trail[-1], buffers[len(trail) - 1]
+        if (offset := next(candidates, None)) is None:
+            trail.pop()
+            continue
+        offsets[buffer.owner] = offset
+        if len(trail) == len(buffers):
+            return Arena(max(offsets[each.owner] + each.size + each.margin for each in buffers), offsets)
+        following = buffers[len(trail)]
+        alive = {each: at for each, at in (neighbours | {buffer: offset}).items() if each.last >= following.first}
+        if (state := (len(trail), *alive.values())) not in seen:
+            seen.add(state)
+            trail.append((alive, _candidates(following, alive, capacity)))
+    return None
+
+
+def _candidates(buffer: Buffer, neighbours: Mapping[Buffer, int], capacity: int) -> Iterator[int]:
+    """Both ends of each gap, those nearest an end of the arena first."""
+    if not buffer.size:
+        return iter([0])
+    top = capacity - buffer.size - buffer.margin
+    barred = [(at - min(buffer.leads.get(each, buffer.size), buffer.size), at + each.size) for each, at in neighbours.items()]
+    ends = {0, top, *(end for span in barred for end in span)}
+    free = (at for at in ends if 0 <= at <= top and not any(below < at < above for below, above in barred))
+    return iter(sorted(free, key=lambda at: (min(at, top - at), -at)))

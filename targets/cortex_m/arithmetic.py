@@ -1,0 +1,90 @@
+"""TFLite Micro's fixed-point parameters, worked out as it does, down to which products are taken in float32."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import numpy.typing as npt
+
+from edgecc.arrays import Array
+from edgecc.kernels.graph import ACTIVATION_OF_BOUNDS, Kernel, Tensor
+from edgecc.kernels.ops import Op
+
+ADDITION_SHIFT = 20
+"""The bits by which both terms of a sum are raised before they are scaled."""
+
+_BOUNDS = {activation: bounds for bounds, activation in ACTIVATION_OF_BOUNDS.items()}
+
+
+def scale_of(tensor: Tensor) -> np.float32:
+    """A blank tensor has no scale, and gets an ordinary one."""
+    return np.float32(2.0**-4 if tensor.quantization is None else tensor.quantization.scale.item())
+
+
+def zero_of(tensor: Tensor) -> int:
+    return -128 if tensor.quantization is None else int(tensor.quantization.zero_point.item())
+
+
+def round_away(values: npt.ArrayLike) -> Array:
+    """C's `round`."""
+    wide = np.asarray(values, np.float64)
+    return np.asarray(np.copysign(np.floor(np.abs(wide) + 0.5), wide))
+
+
+def fixed_point(real: npt.ArrayLike) -> tuple[Array, Array]:
+    """Multipliers and shifts such that real = multiplier * 2 ** (shift - 31). A shift is -31 or more."""
+    fraction, shift = np.frexp(np.asarray(real, np.float64))
+    multiplier = round_away(fraction * 2.0**31).astype(np.int64)
+    carries = multiplier == 2**31
+    multiplier, shift = multiplier >> carries, shift + carries
+    return np.where(shift < -31, 0, multiplier).astype(np.int32), np.where(shift < -31, 0, shift).astype(np.int32)
+
+
+def rescale(values: npt.ArrayLike, multiplier: npt.ArrayLike, shift: npt.ArrayLike) -> Array:
+    """Rounds twice: the product's upper word half up, then the shift to the right half away from zero."""
+    left, right = np.maximum(shift, 0).astype(np.int64), np.maximum(np.negative(shift), 0).astype(np.int64)
+    raised = (np.asarray(values, np.int64) << left).astype(np.int32).astype(np.int64)
+    high = (raised * multiplier + 2**30) >> 31
+    return np.asarray((high + (((1 << right) - (high < 0)) >> 1)) >> right)
+
+
+def clamp_of(kernel: Kernel) -> tuple[int, int]:
+    """The least and greatest output that the fused activation lets through."""
+    output = kernel.outputs[0]
+    bounds = np.array(_BOUNDS.get(kernel.activation, (-np.inf, np.inf)), np.float32)
+    low, high = np.clip(round_away(bounds / scale_of(output)) + zero_of(output), -128, 127)
+    return int(low), int(high)
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """One multiplier and shift, with the zero point of the tensor that they are for."""
+
+    zero: int
+    multiplier: int
+    shift: int
+
+    @staticmethod
+    def of(tensor: Tensor, real: float) -> "Scaling":
+        multiplier, shift = fixed_point(real)
+        return Scaling(zero_of(tensor), int(multiplier), int(shift))
+
+
+def addition_of(kernel: Kernel) -> tuple[Scaling, Scaling, Scaling]:
+    """For the two inputs and the output of an ADD or SUB.
+
+    term = rescale((input - zero) << ADDITION_SHIFT);  output = clamp(rescale(term +/- term1) + zero)
+    """
+    assert kernel.op in (Op.ADD, Op.SUB)
+    (left, right), output = kernel.inputs, kernel.outputs[0]
+    common = 2 * float(max(scale_of(left), scale_of(right)))
+    return (
+        Scaling.of(left, float(scale_of(left)) / common),
+        Scaling.of(right, float(scale_of(right)) / common),
+        Scaling.of(output, common / (2**ADDITION_SHIFT * float(scale_of(output)))),
+    )
+
+
+def product_of(kernel: Kernel) -> Scaling:
+    """For the output of a MUL: clamp(rescale((input - its zero) * (input1 - its zero)) + zero)."""
+    (left, right), output = kernel.inputs, kernel.outputs[0]
+    return Scaling.of(output, float(scale_of(left)) * float(scale_of(right)) / float(scale_of(output)))

@@ -1,0 +1,48 @@
+"""Running `model.c` on this machine, built by the C compiler in the `ziglang` package."""
+
+import ctypes
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from edgecc.arrays import Array, Feed
+from edgecc.errors import InputError
+
+from .arena import ALIGNMENT
+from .manifest import Manifest, Slot
+
+
+class HostRunner:
+    def __init__(self, source: Path) -> None:
+        self._manifest = manifest = Manifest.beside(source)
+        # Windows cannot delete a library that is loaded.
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            library = ctypes.CDLL(str(_build(source, Path(folder))))
+        self._run = library[f"{manifest.prefix}_run"]
+        self._run.argtypes, self._run.restype = [ctypes.c_void_p], None
+        memory = np.zeros(manifest.arena_bytes + ALIGNMENT, np.int8)
+        self._arena = memory[-memory.ctypes.data % ALIGNMENT :]
+
+    def run(self, inputs: Feed) -> Feed:
+        for slot in self._manifest.inputs:
+            self._contents(slot)[...] = inputs[slot.name]
+        self.invoke()
+        return {slot.name: self._contents(slot).copy() for slot in self._manifest.outputs}
+
+    def invoke(self) -> None:
+        self._run(self._arena.ctypes.data)
+
+    def _contents(self, slot: Slot) -> Array:
+        return self._arena[slot.offset : slot.offset + slot.size_bytes].reshape(slot.shape)
+
+
+def _build(source: Path, folder: Path) -> Path:
+    library = folder / {"win32": "model.dll", "darwin": "model.dylib"}.get(sys.platform, "model.so")
+    command = [sys.executable, "-m", "ziglang", "cc", "-shared", "-O1", "-s", "-o", library, source.absolute()]
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if result.returncode:
+        raise InputError(f"cannot build {source} for this machine:\n{result.stderr.strip()}")
+    return library

@@ -1,0 +1,87 @@
+"""Turning any int8 kernel into those that have a routine. The C and the `.tflite` both start from these."""
+
+from dataclasses import replace
+from math import prod
+
+from edgecc.graph.layers import Window
+from edgecc.kernels.compose import Composer, with_size
+from edgecc.kernels.graph import Kernel, Tensor
+from edgecc.kernels.ops import Op
+from edgecc.kernels.scales import same_encoding
+
+from ..tflite.legal_integers import _pool_as_convolution as pool_as_convolution
+from ..tflite.legal_shapes import SHAPE_RULES
+from ..tflite.legal_windows import WINDOW_RULES, Rule
+from ..tflite.legal_windows import _as_convolution as as_convolution
+from ..tflite.schedule import _ending_in as ending_in
+
+
+def legalised(kernel: Kernel) -> list[Kernel]:
+    composer = Composer(kernel.origin, kernel.precision)
+    for rule in (_image_by_image, RULES.get(kernel.op)):
+        if rule is not None and (result := rule(composer, kernel)) is not None:
+            return [each for part in ending_in(composer, result, kernel.outputs[0]) for each in legalised(part)]
+    return [kernel]
+
+
+def _image_by_image(composer: Composer, kernel: Kernel) -> Tensor | None:
+    (images, *constants), output = kernel.inputs, kernel.outputs[0]
+    if kernel.window is None or images.shape[0] == 1:
+        return None
+    like = replace(output, shape=with_size(output.shape, 0, 1))
+    singles = (composer.slice(images, {0: range(index, index + 1)}) for index in range(images.shape[0]))
+    return composer.concat([composer.vary(kernel, (image, *constants), like) for image in singles], 0)
+
+
+def _average_pool(composer: Composer, kernel: Kernel) -> Tensor | None:
+    """A pool keeps its input's scale."""
+    (image,), output = kernel.inputs, kernel.outputs[0]
+    assert kernel.window is not None
+    if same_encoding(image.encoding, output.encoding):
+        return None
+    if not any(kernel.window.pads):
+        return pool_as_convolution(composer, kernel)
+    pooled = composer.vary(kernel, (image,), replace(output, quantization=image.quantization))
+    return composer.convert(pooled, output.encoding)
+
+
+def _reduction(composer: Composer, kernel: Kernel) -> Tensor | None:
+    """To the middle of three axes. One that keeps its scale is a pool, and rounds as a pool does."""
+    (source,), output, axes = kernel.inputs, kernel.outputs[0], kernel.attributes["axes"]
+    is_pool = kernel.op is not Op.SUM and same_encoding(source.encoding, output.encoding)
+    if not is_pool and (source.rank, output.rank, tuple(axes)) == (3, 3, (1,)):
+        return None
+    length, before = prod(source.shape[axis] for axis in axes), range(min(axes))
+    after = [axis for axis in range(min(axes), source.rank) if axis not in axes]
+    rows = prod(source.shape[axis] for axis in before)
+    gathered = composer.transpose(source, (*before, *axes, *after))
+    if not is_pool:
+        return composer.reduce(kernel.op, composer.reshape(gathered, (rows, length, -1)), [1], encoding=output.encoding)
+    image = composer.reshape(gathered, (1, rows, length, -1))
+    op = Op.AVERAGE_POOL if kernel.op is Op.MEAN else Op.MAX_POOL
+    return composer.add(op, (image,), with_size(image.shape, 2, 1), window=Window((1, length)))
+
+
+def _on_one_scale(composer: Composer, kernel: Kernel) -> Tensor | None:
+    inputs = tuple(composer.convert(each, kernel.outputs[0].encoding) for each in kernel.inputs)
+    return None if inputs == kernel.inputs else composer.vary(kernel, inputs)
+
+
+def _tile(composer: Composer, kernel: Kernel) -> Tensor:
+    result, shape = kernel.inputs[0], kernel.inputs[0].shape
+    for axis, size in enumerate(kernel.outputs[0].shape):
+        rows = composer.reshape(result, (prod(shape[:axis]), 1, -1))
+        result = composer.broadcast(rows, with_size(rows.shape, 1, size // shape[axis]))
+        shape = with_size(shape, axis, size)
+    return result
+
+
+RULES: dict[Op, Rule] = {
+    Op.AVERAGE_POOL: _average_pool,
+    Op.TRANSPOSE_CONV: as_convolution,
+    Op.RESIZE_NEAREST: WINDOW_RULES[Op.RESIZE_NEAREST],
+    Op.REFLECT_PAD: SHAPE_RULES[Op.REFLECT_PAD],
+    Op.TILE: _tile,
+    **dict.fromkeys((Op.MEAN, Op.SUM, Op.REDUCE_MAX), _reduction),
+    **dict.fromkeys((Op.MAXIMUM, Op.MINIMUM), _on_one_scale),
+}

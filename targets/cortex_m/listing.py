@@ -1,0 +1,128 @@
+"""The definitions and statements of `model.c`. Whatever is the same is defined once."""
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from edgecc.arrays import Array
+
+from .arena import aligned
+from .paths import portable_routine
+from .program import Program
+from .routine import Code
+from .stages import Call, Place, Shift, Stage
+
+_CALL_BYTES = 48
+_LIBRARY_BYTES = 1024
+"""For the three entry points, and for memcpy, memset and the compiler's own arithmetic."""
+_VALUES_PER_LINE = 24
+
+
+@dataclass(eq=False)
+class Definition:
+    name: str
+    text: str
+    signature: str
+    size_bytes: int
+    conditions: dict[str | None, None] = field(default_factory=dict)
+    """When it is used, in order. None is always."""
+    ships: bool = False
+    """Whether it is compiled for the target core."""
+
+    @property
+    def condition(self) -> str | None:
+        return None if None in self.conditions else " || ".join(f"({each})" for each in self.conditions)
+
+
+@dataclass(frozen=True)
+class Statement:
+    index: int
+    text: str
+    guard: str | None = None
+    otherwise: str = ""
+
+
+class Listing:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self.helpers: dict[Hashable, Definition] = {}
+        self.constants: dict[Hashable, Definition] = {}
+        self.functions: dict[Hashable, Definition] = {}
+        self._codes: dict[Hashable, Code] = {}
+        self.statements = [statement for stage in program.stages for statement in self._statements(stage)]
+
+    @property
+    def constant_bytes(self) -> int:
+        return sum(each.size_bytes for each in self.constants.values() if each.ships)
+
+    @property
+    def code_bytes(self) -> int:
+        functions = sum(each.size_bytes for each in self.functions.values() if each.ships)
+        return functions + _CALL_BYTES * len(self.statements) + _LIBRARY_BYTES
+
+    def _statements(self, stage: Stage) -> Iterator[Statement]:
+        index = stage.calls[0].index
+        for action in stage.actions:
+            if isinstance(action, Shift):
+                start, rows = (self._in_arena(each) for each in (Place(action.source.tensor), action.source))
+                yield Statement(index, f"memmove({start}, {rows}, {action.size_bytes});")
+                continue
+            index, code = action.index, self._code(action.routine, action.routine.code)
+            text, otherwise = self._call(stage, action, code, code.guard, ships=True), ""
+            if code.guard is not None:
+                fallback = self._code(action.kernel, portable_routine(action.kernel).code)
+                otherwise = self._call(stage, action, fallback, f"!({code.guard})", ships=False)
+            yield Statement(index, text, code.guard, otherwise)
+
+    def _code(self, key: Hashable, make: Callable[[], Code]) -> Code:
+        """Bands repeat their routines."""
+        if key not in self._codes:
+            self._codes[key] = make()
+        return self._codes[key]
+
+    def _call(self, stage: Stage, call: Call, code: Code, condition: str | None, *, ships: bool) -> str:
+        def used(definition: Definition) -> str:
+            definition.conditions[condition] = None
+            definition.ships |= ships
+            return definition.name
+
+        def pointer(place: Place) -> str:
+            data = place.tensor.data
+            if data is None:
+                return self._in_arena(place)
+            # Padded, as a routine may read past the end of an input.
+            return f"{used(self._constant(np.pad(data.ravel(), (0, call.routine.overread_bytes))))} + {place.offset}"
+
+        for text in code.helpers:
+            used(self.helpers.setdefault(text, Definition("", text, "", 0)))
+        scratch = f"arena + {self._program.arena.offsets[stage]}"
+        constants = [used(self._constant(values)) for values in code.constants.values()]
+        arguments = [*map(pointer, (*call.inputs, call.output)), scratch, *constants]
+        return f"{used(self._function(call, code))}({', '.join(arguments)});"
+
+    def _in_arena(self, place: Place) -> str:
+        return f"arena + {self._program.offset_of(place.tensor) + place.offset}"
+
+    def _function(self, call: Call, code: Code) -> Definition:
+        inputs = [f"const int8_t *input{number or ''}" for number in range(len(call.inputs))]
+        constants = [f"const {values.dtype.name}_t *{name}" for name, values in code.constants.items()]
+        parameters = ", ".join([*inputs, "int8_t *output", "void *scratch", *constants])
+        name = f"{call.kernel.op}_{len(self.functions)}"
+        definition = Definition(name, code.body.strip("\n"), parameters, call.routine.code_bytes)
+        return self.functions.setdefault((parameters, code.body), definition)
+
+    def _constant(self, values: Array) -> Definition:
+        key = values.dtype.name, values.tobytes()
+        if key not in self.constants:
+            name = f"constant_{len(self.constants)}"
+            signature = f"{values.dtype.name}_t {name}[{values.size}]"
+            self.constants[key] = Definition(name, _literals(values), signature, aligned(values.nbytes))
+        return self.constants[key]
+
+
+def _literals(values: Array) -> str:
+    suffix = "u" if values.dtype == np.uint32 else ""
+    words = [f"{value}{suffix}" for value in values.ravel().tolist()]
+    per_line = _VALUES_PER_LINE // min(values.itemsize, 3)
+    return ",\n".join(",".join(words[start : start + per_line]) for start in range(0, len(words), per_line))

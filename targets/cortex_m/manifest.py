@@ -1,0 +1,56 @@
+"""What is known of a generated `model.c`, kept beside it for whatever builds, runs or reports it."""
+
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from edgecc.errors import InputError
+
+
+class _Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Slot(_Frozen):
+    """An input or output: int8, at a fixed place in the arena."""
+
+    name: str
+    shape: tuple[int, ...]
+    layout: str = "source"
+    scale: float
+    zero_point: int
+    offset: int
+    size_bytes: int
+
+
+class Step(_Frozen):
+    """One kernel. Its place in `Manifest.kernels` is the number that the timing hook is given."""
+
+    origin: str
+    op: str
+    instructions: float
+    """Predicted."""
+
+
+class Manifest(_Frozen):
+    prefix: str
+    core: str
+    arena_bytes: int
+    stack_bytes: int
+    constant_bytes: int
+    code_bytes: int
+    inputs: tuple[Slot, ...]
+    outputs: tuple[Slot, ...]
+    kernels: tuple[Step, ...]
+
+    @classmethod
+    def beside(cls, source: Path) -> Self:
+        path = source.with_suffix(".json")
+        try:
+            return cls.model_validate_json(path.read_bytes())
+        except (OSError, ValidationError) as error:
+            raise InputError(f"{path} is missing or damaged", "Compile the model again.") from error
+
+    def write_beside(self, source: Path) -> None:
+        source.with_suffix(".json").write_text(self.model_dump_json(indent=1), encoding="utf-8")

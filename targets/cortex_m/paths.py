@@ -1,0 +1,39 @@
+"""Choosing a kernel's routine, and predicting its instructions."""
+
+import tomllib
+from functools import cache
+from importlib import import_module, resources
+
+from edgecc.kernels.graph import Kernel
+
+from . import portable
+from .cores import Core
+from .routine import Routine
+
+CALL = "generator.calls"
+
+
+def routine_for(kernel: Kernel, core: Core) -> Routine:
+    for path in core.paths:
+        try:
+            routine: Routine | None = import_module(f".{path}", __package__).routine(kernel, core)
+        except (ModuleNotFoundError, AttributeError):  # TEMPORARY
+            continue
+        if routine is not None:
+            return routine
+    return portable_routine(kernel)
+
+
+def portable_routine(kernel: Kernel) -> Routine:
+    return portable.ROUTINES[kernel.op](kernel)
+
+
+def instructions_of(routine: Routine, core: Core) -> float:
+    """With GCC at -O2, the call included."""
+    rates = _rates().get(core.name, {})
+    return sum(amount * rates.get(term, 1.0) for term, amount in {**routine.work, CALL: 1}.items())
+
+
+@cache
+def _rates() -> dict[str, dict[str, float]]:
+    return tomllib.loads(resources.files(__package__).joinpath("instructions.toml").read_text(encoding="utf-8"))

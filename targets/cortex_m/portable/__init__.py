@@ -1,0 +1,25 @@
+"""Every kernel in plain C99. It runs on any core, and is what the other paths must equal."""
+
+from collections.abc import Callable
+
+from edgecc.kernels.graph import Kernel
+from edgecc.kernels.ops import Op
+
+from ..routine import Routine
+from ..tables import TABLE_OPS
+from . import elementwise, movement, windows
+
+ROUTINES: dict[Op, Callable[[Kernel], Routine]] = {
+    Op.CONV: windows.convolution,
+    Op.DENSE: windows.convolution,
+    Op.DEPTHWISE_CONV: windows.depthwise,
+    Op.MAX_POOL: windows.pool,
+    Op.AVERAGE_POOL: windows.pool,
+    Op.MEAN: elementwise.reduction,
+    Op.SUM: elementwise.reduction,
+    Op.SOFTMAX: elementwise.softmax,
+    **dict.fromkeys((Op.ADD, Op.SUB, Op.MUL, Op.PRELU, Op.MAXIMUM, Op.MINIMUM), elementwise.binary),
+    **dict.fromkeys(TABLE_OPS, elementwise.table),
+    **dict.fromkeys((Op.RESHAPE, Op.TRANSPOSE, Op.SLICE, Op.BROADCAST, Op.CONCAT, Op.PAD), movement.copies),
+    Op.GATHER: movement.gather,
+}

@@ -1,0 +1,84 @@
+"""Arithmetic between tensors, tables, means and softmax."""
+
+import numpy as np
+
+from edgecc.kernels.graph import Kernel
+from edgecc.kernels.ops import Op
+
+from ..arithmetic import ADDITION_SHIFT, Scaling, addition_of, clamp_of, product_of, scale_of, zero_of
+from ..exponentials import softmax_bits, softmax_powers
+from ..routine import Code, Routine, render
+from ..tables import table_of
+from .loops import nest, strides_of
+from .snippets import CLAMP, RESCALE
+
+
+def binary(kernel: Kernel) -> Routine:
+    output = kernel.outputs[0]
+    loops = nest(output.shape, *(strides_of(each.shape, output.rank) for each in kernel.inputs))
+
+    def code() -> Code:
+        scalings, zeros = _scalings(kernel), list(map(zero_of, (*kernel.inputs, output)))
+        values = {"op": kernel.op, "loops": loops, "scalings": scalings, "zeros": zeros, "clamp": clamp_of(kernel)}
+        body = render(__package__, "binary.c", raised=1 << ADDITION_SHIFT, **values)
+        return Code(body, helpers=(*(RESCALE if scalings else ()), *CLAMP))
+
+    family = {Op.SUB: Op.ADD, Op.MINIMUM: Op.MAXIMUM}.get(kernel.op, kernel.op)
+    work = {f"portable_{family}.elements": output.size, "portable_binary.rows": output.size // loops[-1].count}
+    return Routine(work, code, code_bytes=400, stack_bytes=112, lead_bytes=0)
+
+
+def _scalings(kernel: Kernel) -> tuple[Scaling, ...]:
+    source, slope, output = *kernel.inputs, kernel.outputs[0]
+    match kernel.op:
+        case Op.ADD | Op.SUB:
+            return addition_of(kernel)
+        case Op.MUL:
+            return (product_of(kernel),)
+        case Op.PRELU:
+            ratio = float(scale_of(source)) / float(scale_of(output))
+            return product_of(kernel), Scaling.of(slope, ratio)
+    return ()
+
+
+def table(kernel: Kernel) -> Routine:
+    size = kernel.outputs[0].size
+
+    def code() -> Code:
+        return Code(render(__package__, "table.c", size=size), {"table": np.roll(table_of(kernel), 128)})
+
+    work = {"portable_table.elements": size}
+    return Routine(work, code, code_bytes=64, stack_bytes=32, constant_bytes=256, lead_bytes=0)
+
+
+def reduction(kernel: Kernel) -> Routine:
+    """Over the middle of three axes."""
+    (source,), output = kernel.inputs, kernel.outputs[0]
+    rows, length, channels = source.shape
+
+    def code() -> Code:
+        scaling = Scaling.of(output, float(scale_of(source)) / float(scale_of(output)))
+        if kernel.op is Op.MEAN:
+            room = min(length.bit_length() - 1, 31 + scaling.shift)
+            scaling = Scaling(scaling.zero, (scaling.multiplier << room) // length, scaling.shift - room)
+        sizes = {"rows": rows, "length": length, "channels": channels}
+        body = render(__package__, "reduction.c", scaling=scaling, input_zero=zero_of(source), **sizes)
+        return Code(body, helpers=(*RESCALE, *CLAMP))
+
+    work = {"portable_sum.elements": source.size, "portable_sum.outputs": output.size}
+    return Routine(work, code, code_bytes=300, stack_bytes=80, lead_bytes=0)
+
+
+def softmax(kernel: Kernel) -> Routine:
+    (source,), output = kernel.inputs, kernel.outputs[0]
+    length = source.shape[-1]
+    rows = source.size // length
+
+    def code() -> Code:
+        bits = softmax_bits(output)
+        scaling = Scaling.of(output, 2.0**-bits / float(scale_of(output)))
+        body = render(__package__, "softmax.c", rows=rows, length=length, bits=bits, scaling=scaling)
+        return Code(body, {"powers": softmax_powers(source)}, (*RESCALE, *CLAMP))
+
+    work = {"portable_softmax.rows": rows, "portable_softmax.elements": source.size}
+    return Routine(work, code, code_bytes=700, stack_bytes=112, constant_bytes=1024, lead_bytes=0)

@@ -1,0 +1,7 @@
+"""The C functions that routines share."""
+
+from ..routine import render
+
+HIGH_PRODUCT = (render(__package__, "high_product.c"),)
+RESCALE = (*HIGH_PRODUCT, render(__package__, "rescale.c"))
+CLAMP = (render(__package__, "clamp.c"),)
