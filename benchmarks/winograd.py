@@ -10,6 +10,7 @@ from edgecc.artifact import Artifact
 from edgecc.data.seeded import seeded_samples
 from edgecc.graph.load import load_source
 from edgecc.graph.reference import Reference
+from edgecc.transport.timing import time_interleaved
 from edgecc_targets.tflite import partitions
 
 
@@ -20,6 +21,13 @@ def relative_error(model, compiled):
     return max(np.abs(actual[name] - values).max() / np.ptp(values) for name, values in expected.items())
 
 
+def speedups(model, artifact):
+    """By medians, and by the fastest runs, which other programs' use of the memory bus disturbs less."""
+    theirs, ours = time_interleaved([cases.onnxruntime_job(model), cases.litert_job(artifact)], seconds=4)
+    pairs = ((theirs.median_ms, ours.median_ms), (min(theirs.runs_ms), min(ours.runs_ms)))
+    return [f"{before / after:.2f}x ({before:.3g} to {after:.3g} ms)" for before, after in pairs]
+
+
 def exact(model_name, speedup, name):
     model = imagenet_model(model_name)
     options = ("--target", "host", "--precision", "fp32", "--passes", "none")
@@ -28,7 +36,7 @@ def exact(model_name, speedup, name):
     report = compiled.report
     return (
         compiled.exit_code,
-        cases.beside_onnxruntime(model, compiled),
+        *speedups(model, compiled.artifact),
         f"{relative_error(model, compiled):.0e}",
         partitions(compiled.artifact).delegated,
         f"{report.source.footprint.size_bytes / 1e6:.0f} to {report.footprint.size_bytes / 1e6:.0f}",
@@ -42,5 +50,5 @@ CASES = {f"{model}-exact": partial(exact, model, speedup) for model, speedup in 
 
 if __name__ == "__main__":
     cases.run_cases(
-        __doc__, ["Exit", "Beside onnxruntime", "Error", "Partitions", "File, MB", "Tiles", "Compiling"], CASES
+        __doc__, ["Exit", "Medians", "Fastest runs", "Error", "Partitions", "File, MB", "Tiles", "Compiling"], CASES
     )

@@ -22,7 +22,7 @@ _MISSED = 3
 @click.option("--threads", type=int, help="[default: as compiled, or 1 for a file]")
 @shared.json_option
 @click.pass_context
-def command(context: click.Context, artifact: Path, as_json: bool, **options: Any) -> None:
+def command(context: click.Context, /, artifact: Path, as_json: bool, **options: Any) -> None:
     """Time an output folder or any .tflite file on this machine. A missed --budget exits 3."""
     from ..profiling import profile
     from .progress import showing_progress

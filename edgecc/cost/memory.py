@@ -11,6 +11,8 @@ from ..kernels.graph import Kernel, KernelGraph, Tensor
 from ..kernels.ops import Op
 from .footprint import Footprint
 
+_NOT_REAL = ("int32", "int64", "bool")
+
 
 def footprint(graph: KernelGraph, backend: Backend) -> Footprint:
     """RAM is the weights, which the runtime unpacks, and the most activations that are ever alive together.
@@ -62,7 +64,7 @@ def _parameters_of(kernel: Kernel) -> list[Tensor]:
     """Constants that hold real numbers, as against indices and shapes."""
     weighted = kernel.layer_shape is not None
     constants = [tensor for tensor in kernel.inputs if tensor.data is not None]
-    return [tensor for tensor in constants if weighted or tensor.dtype.kind == "f" or tensor.quantization]
+    return [tensor for tensor in constants if weighted or tensor.dtype.name not in _NOT_REAL]
 
 
 def _cheap_to_schedule(kernel: Kernel) -> Kernel:

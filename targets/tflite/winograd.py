@@ -30,7 +30,7 @@ from edgecc.precision import Precision
 
 from .winograd_matrices import transforms
 
-# Rows and columns of output in a tile. Each of these is the fastest for some layer, or the smallest for its speed.
+# Rows and columns of output in a tile. Larger tiles save more arithmetic, and have more weights to read.
 _TILES = {
     f"winograd-{rows}x{columns}": (rows, columns)
     for rows, columns in [(2, 1), (4, 1), (7, 1), (2, 2), (4, 4), (6, 6), (7, 2), (7, 4)]
