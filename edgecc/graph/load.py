@@ -12,8 +12,8 @@ from google.protobuf.message import DecodeError
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from ..errors import InputError
-from .input_shapes import fix_input_shapes
 from ..precision import Precision
+from .input_shapes import fix_input_shapes
 from .marks import precision_of
 from .normalise import normalise
 from .rewrites.integer_layers import RESCALED
