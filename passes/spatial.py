@@ -67,7 +67,7 @@ class _Cross(Structure):
         taps = whitened.taps.metric.view(*self._size, *self._size)
         self._rows, self._columns = Axis(torch.einsum("axbx->ab", taps)), Axis(torch.einsum("yayb->ab", taps))
         apart = torch.kron(self._rows.root.contiguous(), self._columns.root.contiguous())
-        self._joining = whitened.taps.root.T @ torch.linalg.inv(apart).T
+        self._joining: Tensor = whitened.taps.root.T @ torch.linalg.inv(apart).T
         kernel = torch.linalg.inv(self._joining) @ whitened.kernel
         self.matrix = kernel.unflatten(1, self._size).transpose(1, 2).flatten(2).flatten(0, 1)
         """The kernel as [out x width, height x in]."""

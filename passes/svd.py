@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from edgecc.graph.values import shape_of
 from edgecc.search.choices import Choice, Form
 from edgecc.search.fitting import INPUT, Factor, Fitted, LayerProblem, Move
 from edgecc.search.fitting_tables import table_problem, tables_of
+from edgecc.search.statistics import LayerStatistics
 from edgecc.search.statistics_covariance import FullCovariance, cholesky
 from edgecc.search.study import Study
 
@@ -70,6 +72,7 @@ class FactorizeSVD(LayerTechnique[LowRank]):
     def __init__(self, study: Study) -> None:
         super().__init__(study)
         self._tables = {table.name: table for table in tables_of(study.model) if table.name not in study.frozen}
+        self._spectra: WeakKeyDictionary[LayerStatistics, tuple[Axis, Tensor, Tensor]] = WeakKeyDictionary()
 
     def suits(self, shape: LayerShape) -> bool:
         return True
@@ -91,13 +94,13 @@ class FactorizeSVD(LayerTechnique[LowRank]):
             forms = [NarrowTable(form.rank, shape_of(table.node.inputs[1])) for form in forms]
         if not forms:
             return {}
-        outputs = Axis(problem.statistics.gradient)
-        lost = tail(_principal_outputs(problem, outputs)[0]) * outputs.scale / 2
+        outputs, energies, _ = self._spectrum(problem)
+        lost = tail(energies) * outputs.scale / 2
         return {form: float(lost[form.rank]) for form in forms}
 
     def fit(self, problem: LayerProblem, form: LowRank, rounds: int = 0) -> Fitted:
-        outputs = Axis(problem.statistics.gradient)
-        directions = _principal_outputs(problem, outputs)[1][: form.rank]
+        outputs, _, directions = self._spectrum(problem)
+        directions = directions[: form.rank]
         first, second = directions @ outputs.root.T @ problem.weight, outputs.colour(directions).T
         dense = second @ first
         chain = Fitted.chain(factors_of(form, problem.shape), [first, second], problem.bias_for(dense), dense)
@@ -106,6 +109,13 @@ class FactorizeSVD(LayerTechnique[LowRank]):
     def rehearse(self, shape: LayerShape, form: Form) -> Fitted:
         chain = super().rehearse(shape, form)
         return form.steps(chain) if isinstance(form, NarrowTable) else chain
+
+    def _spectrum(self, problem: LayerProblem) -> tuple[Axis, Tensor, Tensor]:
+        """Kept, since one decomposition serves every rank that is proposed or tried."""
+        if problem.statistics not in self._spectra:
+            outputs = Axis(problem.statistics.gradient)
+            self._spectra[problem.statistics] = outputs, *_principal_outputs(problem, outputs)
+        return self._spectra[problem.statistics]
 
 
 def _principal_outputs(problem: LayerProblem, outputs: Axis) -> tuple[Tensor, Tensor]:

@@ -34,7 +34,7 @@ _MOST_WEIGHTS = 2**24
 _MOST_SELECT_SAMPLES = 128
 _STRIDE = 0.003
 """How far one batch's step moves the model, as a share of its distance from the source."""
-_MIXED_SHARE = 0.5
+_MIXED_SHARE = 0.0
 _BFLOAT16_TOLERANCE = 0.1
 
 
@@ -125,7 +125,11 @@ class _Trainer:
         """bfloat16, where the CPU has it and its rounding is small beside the error that is to be trained away."""
         if not has_fast_bfloat16():
             return torch.float32
-        exact, rounded = (self._values(self._student, batch, dtype) for dtype in (torch.float32, torch.bfloat16))
+        try:
+            rounded = self._values(self._student, batch, torch.bfloat16)
+        except RuntimeError:  # A few operators refuse operands of mixed types.
+            return torch.float32
+        exact = self._values(self._student, batch, torch.float32)
         safe = self._loss.terms(exact, rounded) <= _BFLOAT16_TOLERANCE * self._terms(batch)
         return torch.bfloat16 if safe.all() else torch.float32
 

@@ -14,10 +14,10 @@ from .refit_frontier import bytes_of, live_values
 
 _READERS = ("Conv", "ConvTranspose", "Gemm", "LayerNormalization", "ReduceMean", "ReduceMax", "AveragePool")
 _STAGES = 4
-_OUTPUT_WEIGHT = 0.3
+_OUTPUT_WEIGHT = 0.5
 _LAST_WEIGHT = 1.0
 _EARLIER_WEIGHT = 0.3
-_POOLED_WEIGHT = 0.5
+_POOLED_WEIGHT = 1.0
 
 
 @dataclass(frozen=True, eq=False)

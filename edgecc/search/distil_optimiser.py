@@ -19,8 +19,6 @@ _DAMPING = 0.03
 _WIDEST_FULL_AXIS = 1280
 _STEPS_PER_OBSERVATION = 2
 _STEPS_PER_INVERSE = 16
-_POWER = 1
-_SIZE_POWER = 0.5
 
 
 class NaturalGradient:
@@ -80,7 +78,10 @@ class _Curvature:
         self._inverses = []
 
     def divide(self, gradient: Tensor) -> Tensor:
-        """The gradient over its covariance, scaled so that on average each weight lowers the loss by as much."""
+        """The gradient over its covariance, scaled so that small tensors take longer steps than large.
+
+        The noise of a step grows with the number of weights, so biases and depthwise filters can afford the most.
+        """
         if not self._inverses:
             self._inverses = [_inverse(moment).to(self._dtype) for moment in self._moments]
         block = gradient.reshape(self._sizes).to(self._dtype)
@@ -88,7 +89,7 @@ class _Curvature:
             rows = block.flatten(1).T
             block = (rows @ inverse if inverse.dim() == 2 else rows * inverse).view(*block.shape[1:], -1)
         direction = block.float().view(gradient.shape)
-        length = float((direction * gradient).sum()) / gradient.numel() ** _SIZE_POWER
+        length = float((direction * gradient).sum()) / math.sqrt(gradient.numel())
         self._length = 0.8 * self._length + 0.2 * length if self._length else length
         return direction / self._length if self._length > 0 else torch.zeros_like(gradient)
 
@@ -97,7 +98,4 @@ def _inverse(moment: Tensor) -> Tensor:
     if moment.dim() == 1:
         return 1 / (moment / moment.mean().clamp(min=1e-37) + _DAMPING)
     moment = damped(moment / moment.diagonal().mean().clamp(min=1e-37), _DAMPING)
-    if _POWER != 1:
-        values, vectors = torch.linalg.eigh(moment)
-        return vectors * values.clamp(min=1e-6) ** -_POWER @ vectors.T
     return torch.cholesky_inverse(cholesky(moment))

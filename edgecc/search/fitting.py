@@ -40,7 +40,7 @@ class LayerProblem:
     def bias_for(self, weight: Tensor) -> Tensor:
         """The bias that gives these weights the mean output of the problem's own."""
         groups = self.shape.groups
-        error = (self.weight - weight.flatten(1)).unflatten(0, (groups, -1))
+        error = torch.unflatten(self.weight - weight.flatten(1), 0, (groups, -1))
         return self.bias + (error @ self.statistics.mean.view(groups, -1, 1)).flatten()
 
 
@@ -98,7 +98,7 @@ class Fitted:
         """Take the node's place. The last step inherits its name and its output's name."""
         graph, name, old = node.graph, name_of(node), node.outputs[0]
         assert graph is not None
-        taken = {each.name for other in graph for each in (other, *other.outputs)}
+        taken = {other.name for other in graph} | {value.name for other in graph for value in other.outputs}
         values = {INPUT: next(value for value in node.inputs if constant_of(value) is None)}
         stored: dict[int, ir.Value] = {}
         nodes = []

@@ -28,7 +28,7 @@ def table_of(node: ir.Node) -> Layer | None:
         return None
     if indices is None or indices.is_initializer() or indices.shape is None or not indices.shape.is_static():
         return None
-    shape = LayerShape(*table.shape, batch=math.prod(shape_of(indices)), dense=True)
+    shape = LayerShape(len(table), table.shape[1], batch=math.prod(shape_of(indices)), dense=True)
     return Layer(node, shape, table.T[:, :, None, None], np.zeros(shape.out_channels, np.float32))
 
 

@@ -24,6 +24,7 @@ from .technique import FormTechnique
 Forms = Mapping[str, tuple[FormTechnique, Form]]
 
 _SAMPLES_FOR_BIAS = 192
+_NOISE_IN_DAMAGE = 0.02
 
 
 class Rehearse(ir.passes.InPlacePass):
@@ -68,22 +69,26 @@ class Refit(ir.passes.InPlacePass):
         return ir.passes.PassResult(model, bool(affected))
 
     def _refit_all(self, model: ir.Model, layers: Sequence[Layer]) -> None:
-        """Past the last form refitting is optional, so only as much is kept as lowers the damage at the outputs."""
-        walk = Walk(self._study, model)
-        layers = [layer for layer in layers if walk.knows(layer)]
-        required = max((count for count, layer in enumerate(layers, 1) if layer.name in self._forms), default=0)
-        optional = len(layers) - required
-        checks = {required, required + optional // 4, len(layers) - 1, len(layers)} if optional else set()
-        damages = {0: self._study.probe.damage(model)} if 0 in checks and not required else {}
-        for count, layer in enumerate(track(layers, "Refitting layers"), 1):
-            self._refit(layer, walk)
-            if count in checks:
-                damages[count] = self._study.probe.damage(model)
-        for layer in layers[min(damages, key=damages.__getitem__, default=required) :]:
-            set_weights(layer.node, layer.weight, layer.bias)
+        """A layer that needs no form keeps its new weights only if the damage at the outputs does not rise.
 
-    def _refit(self, layer: Layer, walk: Walk) -> None:
-        target, problem, examples = self._problem(layer, walk)
+        Nearer to the source's values is not always better: a model trained to do without a block shrugs off its loss,
+        and is harmed by a clumsy attempt to make up for it.
+        """
+        walk = Walk(self._study, model)
+        damage = None
+        for layer in track([layer for layer in layers if walk.knows(layer)], "Refitting layers"):
+            target, problem, examples = self._problem(layer, walk)
+            if layer.name in self._forms:
+                self._install(layer, target, problem, examples)
+                damage = None
+                continue
+            before = walk.damage() if damage is None else damage
+            self._install(layer, target, problem, examples)
+            if not (damage := walk.damage()) <= before * (1 + _NOISE_IN_DAMAGE):
+                set_weights(layer.node, layer.weight, layer.bias)
+                damage = before
+
+    def _install(self, layer: Layer, target: Target, problem: LayerProblem, examples: Sequence[Example]) -> None:
         fitted, weight = None, problem.weight
         if layer.name in self._forms and self._forms[layer.name][1].factors(layer.shape) is not None:
             technique, form = self._forms[layer.name]

@@ -11,8 +11,8 @@ from ..graph.values import name_of
 
 
 def live_values(graph: TorchGraph) -> dict[str, list[ir.Value]]:
-    """For each node by name, the values that are made before it and read by it or after it."""
-    live: dict[ir.Value, None] = {}
+    """For each node by name, the values that are made before it, and are outputs or read by it or after it."""
+    live = dict.fromkeys(filter(graph.is_sampled, graph.model.graph.outputs))
     found = {}
     for node in reversed(graph.nodes):
         for value in node.outputs:
@@ -38,3 +38,7 @@ class Frontier:
         values = graph.run(self._held, [*names, *wanted])
         self._held = {name: values[name] for name in names}
         return values
+
+    def outputs(self, graph: TorchGraph) -> dict[str, Tensor]:
+        """Look ahead to the model's outputs, without moving."""
+        return graph.run(self._held)

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from itertools import accumulate, islice
 
 import onnx_ir as ir
+from torch import Tensor
 
 from ..data.samples import Samples
 from ..graph.layers import Layer, layers_of
 from ..graph.torch_graph import TorchGraph
 from ..graph.values import name_of
 from ..options import Effort
+from ..quality.metric import damage
 from .refit_frontier import Frontier, bytes_of, live_values
 from .refit_targets import Example, Target
 from .study import Study
@@ -54,6 +56,7 @@ class Walk:
         )
         batch_size = min(self._source.batch_size(), _LARGEST_BATCH, spare)
         self._fit, self._held_out = _Party(fit, batch_size), _Party(study.samples[-spare:], batch_size)
+        self._answers: list[dict[str, Tensor]] = []
 
     def knows(self, layer: Layer) -> bool:
         """Whether the source has a value for this layer to aim at."""
@@ -69,9 +72,19 @@ class Walk:
         needed = max(_FEWEST_SAMPLES, rows / min(layer.shape.positions, _POSITIONS_THAT_COUNT))
         samples = min(needed, self._room[target.source.name])
         self._fit.admit(samples)
-        self._held_out.admit(samples * _HELD_OUT_SHARE)
+        self._held_out.admit(max(samples * _HELD_OUT_SHARE, len(self._study.probe.samples)))
         fit, held_out = (self._examples(party, layer, target, live) for party in (self._fit, self._held_out))
         return target, self._fit.size, fit, list(held_out)
+
+    def damage(self) -> float:
+        """The compressed model's damage as it now stands, on as many held-out samples as a trial takes."""
+        self._graph = TorchGraph(self._model, borrow=self._graph)
+        batches = self._held_out.frontiers[: math.ceil(len(self._study.probe.samples) / self._held_out.batch_size)]
+        self._answers = self._answers or [theirs.outputs(self._source) for theirs, _ in batches]
+        return sum(
+            float(damage(self._study.objective, answer, ours.outputs(self._graph)))
+            for answer, (_, ours) in zip(self._answers, batches, strict=True)
+        )
 
     def _examples(self, party: "_Party", layer: Layer, target: Target, live: list[ir.Value]) -> Iterator[Example]:
         # Stopping just past the source's layer saves running it again on the way to the next.
@@ -87,15 +100,15 @@ class _Party:
     """Samples that set out a batch at a time. Each batch has a place in the source and one in the compressed model."""
 
     def __init__(self, samples: Samples, batch_size: int) -> None:
-        self._available, self._batch_size = len(samples), batch_size
+        self._available, self.batch_size = len(samples), batch_size
         self._waiting = samples.batches(batch_size)
         self.frontiers: list[tuple[Frontier, Frontier]] = []
 
     @property
     def size(self) -> int:
-        return min(self._available, len(self.frontiers) * self._batch_size)
+        return min(self._available, len(self.frontiers) * self.batch_size)
 
     def admit(self, samples: float) -> None:
-        batches = max(1, math.ceil(samples / self._batch_size))
+        batches = max(1, math.ceil(samples / self.batch_size))
         for feed in islice(self._waiting, max(0, batches - len(self.frontiers))):
             self.frontiers.append((Frontier(feed), Frontier(feed)))

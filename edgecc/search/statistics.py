@@ -19,7 +19,7 @@ from torch import Tensor
 
 from ..arrays import Feed
 from ..graph.layers import Layer, layers_of
-from ..graph.torch_graph import Inputs, TorchGraph
+from ..graph.torch_graph import Inputs
 from ..options import Effort
 from ..progress import track
 from .statistics_covariance import Covariance
@@ -75,7 +75,7 @@ def observe(study: Study) -> dict[str, LayerStatistics]:
 class _Observer:
     def __init__(self, study: Study, layers: Sequence[Layer], samples: int) -> None:
         self._objective = study.objective
-        self.graph = TorchGraph(study.model)
+        self.graph = study.probe.graph
         self._generator = torch.Generator().manual_seed(study.seed)
         self._moments = {layer.name: PatchMoments(layer.shape, samples, seed=study.seed) for layer in layers}
         self._gradients = {layer.name: GradientMoments(layer.shape, self._generator) for layer in layers}
@@ -86,7 +86,7 @@ class _Observer:
         def watch(node: ir.Node, inputs: Inputs, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
             if node.name in self._gradients and inputs[0] is not None:
                 seen[node.name] = inputs[0]
-                outputs[0].requires_grad_().register_hook(self._gradients[node.name].add)
+                outputs[0].requires_grad_().register_hook(self._gradients[node.name].add)  # type: ignore[no-untyped-call]
             return outputs
 
         with torch.enable_grad():

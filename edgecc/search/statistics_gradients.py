@@ -27,7 +27,7 @@ class GradientMoments:
         self._samples, self._energy = 0, 0.0
 
     def add(self, gradient: Tensor) -> None:
-        rows = as_rows(gradient, self._shape.dense).unflatten(0, (-1, self._shape.positions))
+        rows = torch.unflatten(as_rows(gradient, self._shape.dense), 0, (-1, self._shape.positions))
         energies = rows.square().sum(dim=2)
         totals = energies.sum(dim=1)
         self._energy += float(totals.sum())

@@ -48,7 +48,7 @@ def patches_at(images: Tensor, shape: LayerShape, positions: Tensor) -> Tensor:
 
 def mixed(mixing: Tensor, rows: Tensor) -> Tensor:
     """Blend the rows of each sample, whose positions are the columns of `mixing`."""
-    return (mixing @ rows.unflatten(0, (-1, mixing.shape[1]))).flatten(0, 1)
+    return (mixing @ torch.unflatten(rows, 0, (-1, mixing.shape[1]))).flatten(0, 1)
 
 
 class PatchMoments:

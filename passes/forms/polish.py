@@ -50,7 +50,7 @@ def polish(structure: Structure, start: Parts, rounds: int) -> tuple[Parts, floa
     """Better parts, and their error as a share of the kernel."""
 
     def split(vector: Tensor) -> Parts:
-        pieces = vector.split([part.numel() for part in start])
+        pieces = torch.split(vector, [part.numel() for part in start])
         return [piece.view(part.shape) for piece, part in zip(pieces, start, strict=True)]
 
     point = _joined(start)

@@ -60,7 +60,9 @@ class LayerTechnique(ABC, Generic[F]):
             fitted = self.fit(problem, list(damages)[len(damages) // 2], rounds=0)
             assert fitted.dense is not None
             # The floor stops a form that happens to be exact from scaling all the others by its rounding error.
-            floor = _EXACT_SHARE * problem.damage(0 * problem.weight) + 1e-30
+            statistics = problem.statistics
+            whole = statistics.gradient.diagonal() @ problem.weight.square() @ statistics.covariance.variance[0]
+            floor = _EXACT_SHARE * float(whole) + 1e-30
             _scales[problem.statistics] = (self.measure(layer, fitted) + floor) / (problem.damage(fitted.dense) + floor)
         variable = Variable(Kind.FORM, layer.name)
         return [

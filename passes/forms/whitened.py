@@ -81,7 +81,7 @@ class Whitened:
 
 
 def along_outputs(matrix: Tensor, kernel: Tensor) -> Tensor:
-    return (matrix @ kernel.flatten(1)).unflatten(1, kernel.shape[1:])
+    return torch.unflatten(matrix @ kernel.flatten(1), 1, kernel.shape[1:])
 
 
 def principal(rows: Tensor) -> tuple[Tensor, Tensor]:

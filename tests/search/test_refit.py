@@ -114,7 +114,7 @@ def counted_runs(study, monkeypatch):
     """For each convolution, how many samples a refit takes through it."""
     runs, step = Counter(), TorchGraph.step
     assert study.statistics
-    monkeypatch.setattr(study.probe, "damage", lambda model: 0.0)
+    monkeypatch.setattr(refit_walk.Walk, "damage", lambda walk: 0.0)
 
     def counting(self, node, inputs):
         runs[node] += len(inputs[0]) * (node.op_type == "Conv")
