@@ -1,0 +1,141 @@
+"""Running `model.c` on an emulated Cortex-M0+, M4, M7 or M33, with nothing but the `unicorn` and `ziglang` packages."""
+
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import unicorn
+from elftools.elf.elffile import ELFFile
+from unicorn import arm_const as arm
+
+from edgecc.arrays import Array, Feed
+from edgecc.errors import InputError, LoweringError
+
+from .emulator_build import HOOK, build, zig
+from .emulator_cycles import TAKEN_BRANCH_CYCLES, Block
+from .manifest import Manifest
+
+CPUS = {
+    "cortex-m0plus": arm.UC_CPU_ARM_CORTEX_M0,
+    "cortex-m4": arm.UC_CPU_ARM_CORTEX_M4,
+    "cortex-m7": arm.UC_CPU_ARM_CORTEX_M7,
+    "cortex-m33": arm.UC_CPU_ARM_CORTEX_M33,
+}
+
+_PAGE_BYTES = 4096
+_STACK_TOP, _STACK_BYTES = 0x2001_0000, 0x1_0000
+_ARENA_END = 0x4000_0000
+"""Nothing is mapped above it, so a stray access there faults."""
+_RETURN = 0x1FFF_0000
+_FILLER = b"\xa5"
+_READ_WRITE = unicorn.UC_PROT_READ | unicorn.UC_PROT_WRITE
+
+
+@dataclass(frozen=True)
+class Count:
+    instructions: int
+    cycles: int
+    """Modelled, and for an M4 whatever the core."""
+
+
+class Emulator:
+    def __init__(self, source: Path, command: Sequence[str] | None = None, core: str | None = None) -> None:
+        """`command` builds it: see `emulator_build`. `core` is the one that it was generated for, unless given."""
+        self._manifest = Manifest.beside(source)
+        core = core or self._manifest.core
+        if core not in CPUS:
+            raise InputError(f"the built-in emulator has no {core}", "Use --device qemu.")
+        self.image = build(source, command or zig(core))
+        self._cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB, CPUS[core])
+        self._entry, self._hook = self._load()
+        self._arena = _ARENA_END - self._manifest.arena_bytes
+        self._map_memory(self._arena, _ARENA_END)
+        self._map_memory(_STACK_TOP - _STACK_BYTES, _STACK_TOP)
+        self._map_memory(_RETURN, _RETURN + _PAGE_BYTES)
+
+    def run(self, inputs: Feed) -> Feed:
+        for slot in self._manifest.inputs:
+            self._cpu.mem_write(self._arena + slot.offset, np.asarray(inputs[slot.name], np.int8).tobytes())
+        self.invoke()
+        return {
+            slot.name: np.frombuffer(self._cpu.mem_read(self._arena + slot.offset, slot.size_bytes), np.int8).reshape(
+                slot.shape
+            )
+            for slot in self._manifest.outputs
+        }
+
+    def invoke(self) -> None:
+        for register, value in (arm.UC_ARM_REG_R0, self._arena), (arm.UC_ARM_REG_SP, _STACK_TOP):
+            self._cpu.reg_write(register, value)
+        self._cpu.reg_write(arm.UC_ARM_REG_LR, _RETURN | 1)
+        try:
+            self._cpu.emu_start(self._entry | 1, _RETURN)
+        except unicorn.UcError as error:
+            place = self._cpu.reg_read(arm.UC_ARM_REG_PC)
+            raise LoweringError(f"the generated code faulted near {place:#x} in {self.image}: {error}") from error
+
+    def counts(self, inputs: Feed | None = None) -> list[Count]:
+        """For each of the manifest's kernels. Without inputs, it runs on whatever the arena holds."""
+        blocks, kernels = array("Q"), array("q")
+
+        def on_block(cpu: unicorn.Uc, address: int, size: int, _: object) -> None:
+            blocks.append(address << 16 | size)
+            if address == self._hook:
+                kernels.append(cpu.reg_read(arm.UC_ARM_REG_R0))
+
+        handle = self._cpu.hook_add(unicorn.UC_HOOK_BLOCK, on_block)
+        self._cpu.ctl_flush_tb()  # what is already translated does not call a new hook
+        try:
+            self.invoke() if inputs is None else self.run(inputs)
+        finally:
+            self._cpu.hook_del(handle)
+            self._cpu.ctl_flush_tb()
+        trace = np.asarray(blocks, np.int64)
+        spans = np.add.reduceat(self._costs(trace), np.flatnonzero(trace >> 16 == self._hook))
+        totals = np.zeros((len(self._manifest.kernels), 2), np.int64)
+        np.add.at(totals, kernels[:-1], spans[:-1])
+        return [Count(*row) for row in totals.tolist()]
+
+    @property
+    def stack_bytes(self) -> int:
+        """The most that any run so far has taken."""
+        return len(self._cpu.mem_read(_STACK_TOP - _STACK_BYTES, _STACK_BYTES).lstrip(_FILLER))
+
+    def _costs(self, trace: Array) -> Array:
+        """The instructions and cycles of each step of a trace. Each distinct block is decoded once."""
+        keys, steps = np.unique(trace, return_inverse=True)
+        blocks = [Block.of(bytes(self._cpu.mem_read(key >> 16, key & 0xFFFF))) for key in keys.tolist()]
+        costs = np.array([(block.instructions, block.cycles) for block in blocks])[steps]
+        index_at = {key >> 16: index for index, key in enumerate(keys.tolist())}
+        ends = (keys >> 16) + (keys & 0xFFFF)
+        # A long run is translated in pieces, which may part two loads.
+        saved = np.array(
+            [
+                end in index_at and blocks[index_at[end]].first.overlaps(block.last)
+                for block, end in zip(blocks, ends.tolist(), strict=True)
+            ],
+            np.int64,
+        )
+        falls_through = ends[steps[:-1]] == trace[1:] >> 16
+        costs[:-1, 1] += np.where(falls_through, -saved[steps[:-1]], TAKEN_BRANCH_CYCLES)
+        return np.asarray(costs)
+
+    def _load(self) -> tuple[int, int]:
+        """Gives the addresses of the entry point and the hook. Flash cannot be written."""
+        with self.image.open("rb") as file:
+            elf = ELFFile(file)
+            segments = {segment["p_vaddr"]: segment.data() for segment in elf.iter_segments("PT_LOAD")}
+            (hook,) = elf.get_section_by_name(".symtab").get_symbol_by_name(HOOK)
+        end = max(address + len(data) for address, data in segments.items())
+        self._cpu.mem_map(0, end + -end % _PAGE_BYTES, unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC)
+        for address, data in segments.items():
+            self._cpu.mem_write(address, data)
+        return elf["e_entry"], hook["st_value"] & ~1
+
+    def _map_memory(self, start: int, end: int) -> None:
+        """Filled, so that code cannot come to rely on zeros."""
+        start -= start % _PAGE_BYTES
+        self._cpu.mem_map(start, end - start, unicorn.UC_PROT_ALL if start == _RETURN else _READ_WRITE)
+        self._cpu.mem_write(start, _FILLER * (end - start))

@@ -1,0 +1,71 @@
+"""Building `model.c` into an ELF file that the emulator can call. It has no start-up code, and needs none."""
+
+import hashlib
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from edgecc.cache import cache_folder
+from edgecc.errors import InputError
+
+from .manifest import Manifest
+
+HOOK = "edgecc_on_kernel"
+"""The function that is called with each kernel's index."""
+
+_KEPT_BUILDS = 64
+_HOOK_SOURCE = f"void {HOOK}(int index) {{ (void)index; }}\n"
+# A freestanding Zig target has these functions but no header for them.
+_STRING_HEADER = """#include <stddef.h>
+void *memcpy(void *, const void *, size_t);
+void *memmove(void *, const void *, size_t);
+void *memset(void *, int, size_t);
+"""
+
+
+def zig(core: str) -> list[str]:
+    """Clang, from the `ziglang` package."""
+    target = ["-target", "thumb-freestanding-eabi", f"-mcpu={core.replace('-', '_')}"]
+    return [sys.executable, "-m", "ziglang", "cc", *target, "-I.", "-fbuiltin", "-fno-sanitize=undefined", "-O2"]
+
+
+def gcc(core: str) -> list[str]:
+    return ["arm-none-eabi-gcc", "-mthumb", f"-mcpu={core}", "-nostartfiles", "-O2"]
+
+
+def build(source: Path, command: Sequence[str]) -> Path:
+    """`command` is what `zig` or `gcc` gives, with any further flags. A build is reused while its sources stay."""
+    prefix = Manifest.beside(source).prefix
+    contents = (source.read_bytes(), source.with_name("model.h").read_bytes(), repr(command).encode())
+    folder = cache_folder() / "emulator"
+    image = folder / f"{hashlib.sha256(b''.join(contents)).hexdigest()[:32]}.elf"
+    if image.exists():
+        return image
+    folder.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        Path(scratch, "string.h").write_text(_STRING_HEADER)
+        Path(scratch, "hook.c").write_text(_HOOK_SOURCE)
+        hook = f"-D{prefix.upper()}_ON_KERNEL(index)={{ extern void {HOOK}(int); {HOOK}(index); }}"
+        _run([*command, hook, f"-Wl,-e,{prefix}_run", "-o", "model.elf", "hook.c", str(source.absolute())], scratch)
+        Path(scratch, "model.elf").replace(image)
+    for stale in sorted(folder.glob("*.elf"), key=_age)[:-_KEPT_BUILDS]:
+        stale.unlink(missing_ok=True)
+    return image
+
+
+def _age(path: Path) -> float:
+    try:
+        return path.stat().st_mtime
+    except FileNotFoundError:  # another process has just evicted it
+        return 0.0
+
+
+def _run(command: Sequence[str], folder: str) -> None:
+    try:
+        result = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
+    except FileNotFoundError as error:
+        raise InputError(f"{command[0]} is not installed", "Install it, and put it on the PATH.") from error
+    if result.returncode:
+        raise InputError(f"cannot build {command[-1]} for the emulator:\n{result.stderr.strip()}")
