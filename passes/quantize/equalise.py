@@ -17,13 +17,13 @@ from edgecc.graph.values import name_of
 from edgecc.search.workload import work_of
 
 from .damage import weight_damage
-from .gates import shield_gate
+from .shields import shield
 from .profile import Profile
 from .rules import Scaling, clamp_after, output_bounds, scaling_of, useful_range
 from .survey import Survey
 from .ties import Tie, find_ties
 
-# How far unseen inputs may take a channel beyond its samples, in standard deviations of the samples' peaks.
+_SURPRISING = 0.99
 _MARGIN = 1.5
 _LARGEST_GAIN = 64.0
 # How deep amplified channels may reach below zero, as a share of the tensor's top.
@@ -31,9 +31,9 @@ _DEPTHS = (0.0, 0.25, 1.0)
 _AMBITIONS = 2.0 ** torch.arange(1, 11)
 # Of the gains that come this near to the best, the gentlest are taken.
 _TOLERANCE = 1.05
-# A shielded gate must remove this share of the model's damage for each share of work that it adds.
-_GATE_PRICE = 2.0
-_GATE_MACS_PER_BYTE = 8
+# The rate at which shields buy accuracy with time: 1% more work must remove a hundredth of this damage.
+_DAMAGE_WORTH_ALL_WORK = 0.02
+_SHIELD_MACS_PER_BYTE = 8
 _FILTERS_WEIGHED = 64
 
 
@@ -45,25 +45,26 @@ class _Best:
 
 
 def equalise(model: ir.Model, survey: Survey) -> None:
-    ties = [tie for tie in find_ties(model) if _is_surveyed(tie, survey)]
-    found = [_Problem(tie, survey).solve() for tie in ties]
-    # Judged against what equalising can leave, so that one dreadful tensor does not hide the others.
-    damage_per_mac = sum(best.after for best in found) / work_of(model)
-    for tie, best in zip(ties, found, strict=True):
-        added_macs = _GATE_MACS_PER_BYTE * sum(sample_bytes(gate.outputs[0]) for gate in tie.gates)
-        if best.before - best.after > _GATE_PRICE * damage_per_mac * added_macs:
-            _apply(tie, best.gains, survey)
+    damage_per_mac = _DAMAGE_WORTH_ALL_WORK / work_of(model)
+    for through_sums in (False, True):
+        for tie in find_ties(model, through_sums=through_sums):
+            if _is_surveyed(tie, survey):
+                best = _Problem(tie, survey).solve()
+                added_macs = _SHIELD_MACS_PER_BYTE * sum(sample_bytes(node.outputs[0]) for node, _ in tie.shielded)
+                if best.before - best.after > damage_per_mac * added_macs:
+                    _apply(tie, best.gains, survey)
 
 
 class _Problem:
     def __init__(self, tie: Tie, survey: Survey) -> None:
         rounded = [value for value in tie.values if _is_rounded(value)]
         self._profiles = [_useful_profile(value, survey) for value in rounded]
-        self._reaches = [(_reach(-profile.lows), _reach(profile.highs)) for profile in self._profiles]
+        self._reaches = [(_reach(-each.lows, -each.highs), _reach(each.highs, each.lows)) for each in self._profiles]
         self._readers = [_Reader(node, survey) for node in tie.readers]
         self._ceiling = torch.full_like(self._profiles[0].curvature, _LARGEST_GAIN)
         for value in tie.values:
-            reach = _reach(survey.profiles[name_of(value)].highs)
+            profile = survey.profiles[name_of(value)]
+            reach = _reach(profile.highs, profile.lows)
             self._ceiling = self._ceiling.minimum(output_bounds(value.producer())[1] / reach)
 
     def solve(self) -> _Best:
@@ -115,8 +116,8 @@ class _Reader:
 
 def _apply(tie: Tie, gains: Tensor, survey: Survey) -> None:
     survey.profiles.update({name_of(value): _useful_profile(value, survey) for value in tie.values})
-    for gate in tie.gates:
-        shield_gate(gate, gains, survey)
+    for node, index in tie.shielded:
+        shield(node, index, gains, survey)
     for value in tie.values:
         survey.rescale(name_of(value), gains)
     factors = gains.numpy()
@@ -143,8 +144,16 @@ def _useful_profile(value: ir.Value, survey: Survey) -> Profile:
     return survey.profiles[name_of(value)].clamped(useful_range(value))
 
 
-def _reach(peaks: Tensor) -> Tensor:
-    return (peaks.amax(dim=1) + _MARGIN * peaks.std(dim=1, correction=0)).clamp(min=1e-20)
+def _reach(peaks: Tensor, troughs: Tensor) -> Tensor:
+    """How high each channel may go on unseen inputs.
+
+    How far a channel's best sample beat all its others shows what one more sample can do. Where channels each answer
+    to one kind of input, as in late layers, that is a lot, and a channel that has been quiet so far is not trusted.
+    """
+    top, second = torch.cat([peaks, troughs], dim=1).topk(2, dim=1).values.T
+    floor = troughs.amin(dim=1)
+    surprise = ((top - second) / (second - floor).clamp(min=1e-20)).clamp(max=_LARGEST_GAIN).quantile(_SURPRISING)
+    return (top + _MARGIN * surprise * (top - floor)).clamp(min=1e-20)
 
 
 def _width(profile: Profile) -> float:

@@ -109,7 +109,8 @@ class _Sweep:
         outputs = [self._graph.step(node, [images.pop(0), real, weights.bias])[0] for _ in self._batches]
         if means is not None:
             reached = torch.cat([by_channel(output).mean(dim=2) for output in outputs])
-            shift = (means[: self._count] - reached).mean(dim=0).nan_to_num(0, 0, 0)
+            # The median sample's error: a channel that one sample drove into clipping must not move for all.
+            shift = (means[: self._count] - reached).median(dim=0).values.nan_to_num(0, 0, 0)
             weights = replace(weights, bias=weights.bias + shift)
             for output in outputs:
                 output += shift if node.op_type == "Gemm" else shift[:, None, None]

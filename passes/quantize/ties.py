@@ -19,22 +19,24 @@ class Tie:
     values: list[ir.Value] = field(default_factory=list)
     writers: list[ir.Node] = field(default_factory=list)
     readers: list[ir.Node] = field(default_factory=list)
-    gates: list[ir.Node] = field(default_factory=list)
-    """`HardSwish` nodes and the sigmoids of SiLUs. They need the gain undone for them, by a kernel of its own."""
+    shielded: list[tuple[ir.Node, int]] = field(default_factory=list)
+    """The operands, of gates and perhaps of sums, for which a kernel of its own must undo the gain."""
 
 
-def find_ties(model: ir.Model) -> list[Tie]:
+def find_ties(model: ir.Model, *, through_sums: bool) -> list[Tie]:
+    """A tie that stops at sums costs a kernel for each, but need not share its gains with the other branch."""
     ties, seen = [], set[ir.Value]()
     for node in model.graph:
         if _is_layer(node) and node.outputs[0] not in seen:
             tie = Tie()
-            if _spread(tie, node.outputs[0]) and tie.readers:
+            whole = _spread(tie, node.outputs[0], through_sums) and tie.readers
+            if whole and (through_sums or any(reader.op_type == "Add" for reader, _ in tie.shielded)):
                 ties.append(tie)
             seen.update(tie.values)
     return ties
 
 
-def _spread(tie: Tie, start: ir.Value) -> bool:
+def _spread(tie: Tie, start: ir.Value, through_sums: bool) -> bool:
     """Gather all that is tied to the value. False if the gain would reach something that cannot take it."""
     waiting = [start]
     while waiting:
@@ -54,8 +56,8 @@ def _spread(tie: Tie, start: ir.Value) -> bool:
         for reader, index in value.uses():
             if _is_layer(reader) and index == 0:
                 tie.readers.append(reader)
-            elif _is_gate(reader, value):
-                tie.gates.append(reader)
+            elif _is_gate(reader, value) or (not through_sums and _is_sum(reader, value)):
+                tie.shielded.append((reader, index))
                 waiting += [reader.outputs[0]] if reader.op_type == "HardSwish" else []
             elif value in _carried(reader):
                 waiting.append(reader.outputs[0])
@@ -107,6 +109,10 @@ def _is_gate(node: ir.Node, value: ir.Value) -> bool:
     if node.op_type not in ("Sigmoid", "HardSigmoid"):
         return node.op_type == "HardSwish"
     return any(gated_value(reader) is value for reader in node.outputs[0].consumers())
+
+
+def _is_sum(node: ir.Node, value: ir.Value) -> bool:
+    return node.op_type == "Add" and len(shape_of(value)) == 4 and value in _carried(node)
 
 
 def _is_factor(value: ir.Value) -> bool:
