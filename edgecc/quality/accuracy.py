@@ -25,6 +25,8 @@ class Accuracy(BaseModel):
     source_score: float | None = None
     """The source's own score, where labels give one."""
     artifact_score: float | None = None
+    combined: bool = False
+    """Whether the labels were too few to stand alone, so that the drop also draws on the estimate."""
     worst: str | None = None
     """Where the drop is, for a metric that reports its worst part."""
 

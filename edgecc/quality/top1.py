@@ -80,7 +80,8 @@ class Top1(Scorer):
         labelled = labels != UNLABELLED
         scores = 100.0 * (answers[labelled] == labels[labelled, None])
         changes = scores[:, 0] - scores[:, 1]
-        if self.counted or len(changes) >= MANY_LABELS:
+        combined = not self.counted and len(changes) < MANY_LABELS
+        if not combined:
             (drop, error), samples = mean_and_error(changes), len(changes)
         else:
             changed_share = float(np.mean(answers[:, 0] != answers[:, 1]))
@@ -91,6 +92,7 @@ class Top1(Scorer):
             high=drop + error,
             samples=samples,
             basis="measured",
+            combined=combined,
             source_score=scores[:, 0].mean(),
             artifact_score=scores[:, 1].mean(),
         )

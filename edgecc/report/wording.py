@@ -84,6 +84,7 @@ def accuracy_comparison(accuracy: Accuracy) -> Comparison:
         return Comparison("accuracy", "", "unchecked", "no samples were given")
     known = f"{accuracy.basis} on {plural(accuracy.samples, 'sample')}"
     drop, high = format_points(accuracy.drop), format_points(accuracy.high)
+    known += " and combined with the estimate" if accuracy.combined else ""
     known += f"; worst: {accuracy.worst}" if accuracy.worst else ""
     if accuracy.source_score is None or accuracy.artifact_score is None:
         return Comparison(accuracy.metric, "", f"drop {drop}", f"{high} with a standard error added, {known}")
