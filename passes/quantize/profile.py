@@ -1,5 +1,6 @@
 """What calibration keeps of one tensor: how far each channel reaches, and how much its errors matter."""
 
+import math
 from dataclasses import dataclass, replace
 
 import torch
@@ -28,6 +29,8 @@ class Profile:
     curvature: Tensor
     """[channels]: squared gradients summed over positions, without the exact zeros of a rectifier."""
     positions: int
+    flat: tuple[bool, bool] = (False, False)
+    """Whether the low and the high values end where readers go flat. They have no gradient, yet must not be cut."""
 
     @property
     def low(self) -> float:
@@ -48,7 +51,8 @@ class Profile:
 
     def clamped(self, bounds: Bounds) -> "Profile":
         lows, highs, draws = (values.clamp(*bounds) for values in (self.lows, self.highs, self.draws))
-        return replace(self, lows=lows, highs=highs, draws=draws)
+        flat = self.flat[0] or math.isfinite(bounds[0]), self.flat[1] or math.isfinite(bounds[1])
+        return replace(self, lows=lows, highs=highs, draws=draws, flat=flat)
 
     def scaled(self, gains: Tensor) -> "Profile":
         """The profile once each channel is multiplied by its gain, which the tensor's readers undo."""
@@ -60,6 +64,7 @@ class Profile:
             self.weights / each**2,
             self.curvature / gains**2,
             self.positions,
+            self.flat,
         )
 
 

@@ -35,7 +35,8 @@ def own_grid(value: ir.Value, survey: Survey, bits: int) -> Grid:
     elif name_of(value) not in survey.profiles or (hard_low, hard_high) == (0, 1):
         low, high = hard_low, hard_high
     else:
-        low, high = _calibrated_range(value, survey.profiles[name_of(value)], bounds, bits)
+        profile = survey.profiles[name_of(value)].clamped((useful_low, useful_high))
+        low, high = _calibrated_range(value, profile, bounds, bits)
     fills = _fill_values(value)
     return Grid.spanning(min([low, *fills]), max([high, *fills]), bits, symmetric=_must_be_symmetric(value))
 
@@ -60,7 +61,10 @@ def _calibrated_range(value: ir.Value, profile: Profile, bounds: Bounds, bits: i
     extreme_weight = _EXTREME_WEIGHT * profile.curvature / (profile.positions * profile.lows.shape[1])
     values = torch.cat([profile.draws, extremes], dim=1).clamp_(low, high).flatten()
     weights = torch.cat([profile.weights, extreme_weight[:, None].expand_as(extremes)], dim=1).flatten()
-    below, above = max(-low, 0.0) * _CANDIDATES, max(high, 0.0) * _CANDIDATES
+    below, above = (
+        max(end, 0.0) * (_CANDIDATES[:1] if flat else _CANDIDATES)
+        for end, flat in zip((-low, high), profile.flat, strict=True)
+    )
     rounding = profile.curvature.sum() * ((below[:, None] + above) / 255).square() / 12
     clipping = _clipping(-values, weights, below)[:, None] + _clipping(values, weights, above)
     lowest, highest = divmod(int((rounding + _CLIPPING_WEIGHT * clipping).argmin()), len(above))
