@@ -1,0 +1,39 @@
+"""What all the Helium routines share."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from edgecc.arrays import Array
+from edgecc.graph.layers import LayerShape
+
+from ..routine import Code, render
+
+VECTOR_BYTES = 16
+LANES = 4
+"""The 32-bit sums in a vector, and so the output channels in a block."""
+SCRATCH_BYTES = 1792
+"""What a routine takes for its tiles, unless the smallest is larger."""
+MOST_SCRATCH_BYTES = 2560
+
+_GUARD = "defined(__ARM_FEATURE_MVE)"
+_PARENT = __name__.rsplit(".", 2)[0]
+"""Templates are named from there, so that they can use the portable path's loops."""
+
+
+def code_of(template: str, constants: Mapping[str, Array], /, **values: Any) -> Code:
+    helpers = (render(_PARENT, "helium/copying.c"),)
+    return Code(render(_PARENT, f"helium/{template}.c", **values), constants, helpers, _GUARD)
+
+
+def ceil_div(amount: int, step: int) -> int:
+    return -(-amount // step)
+
+
+def taps_inside(shape: LayerShape, axis: int) -> Array:
+    """For each output row, or each column, how many of its window's lie in the image."""
+    window = shape.window
+    starts = np.arange(shape.output_size[axis]) * window.strides[axis] - window.pads[axis]
+    places = starts[:, None] + np.arange(window.size[axis]) * window.dilations[axis]
+    return np.asarray(((places >= 0) & (places < shape.input_size[axis])).sum(axis=1))
