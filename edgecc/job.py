@@ -10,7 +10,7 @@ from typing import Any
 import onnx_ir as ir
 
 from . import plugins
-from .backend import Backend, load_backend
+from .backend import Backend, FirmwareBackend, backend_for
 from .cost.device import Device, load_device
 from .cost.model import CostModel, cost_model
 from .data.load import load_samples
@@ -20,6 +20,7 @@ from .data.split import Split, split
 from .errors import InputError, UnsupportedModelError
 from .graph.load import Source, load_source
 from .graph.quantized import is_quantized, to_float
+from .graph.states import mark_states
 from .graph.values import name_of
 from .kernels.graph import KernelGraph
 from .kernels.lower import lower
@@ -98,8 +99,10 @@ class Job:
 
 
 def prepare(model_path: Path, options: Options, data: Data, eval_data: Data) -> Job:
-    device = load_device(options.target)
-    backend = load_backend(options.backend or device.default_backend)
+    device = load_device(options.target).at_clock(options.clock_mhz)
+    backend = backend_for(options, device)
+    if isinstance(backend, FirmwareBackend):
+        options = _in_int8(options, device)
     for name in options.passes or ():
         if name.partition(":")[0] not in plugins.names("passes"):
             raise plugins.unknown_name("pass", name, plugins.names("passes"))
@@ -107,19 +110,36 @@ def prepare(model_path: Path, options: Options, data: Data, eval_data: Data) -> 
     source = load_source(model_path, options.input_shapes, options.outputs)
     if refusals := backend.refusals(source.model):
         raise UnsupportedModelError(refusals)
+    if options.interface.states or options.interface.integer_only:
+        mark_states(source.model.graph, options.interface.states)
 
     samples = _samples(source, options, data, eval_data)
     surveyed = samples.audit if samples.fit.seeded else samples.fit
     metric = choose_metric(options.metric, source.model, surveyed, held_out=(samples.select, samples.audit))
     job = Job(options, device, backend, source, samples, metric, _frozen_nodes(source.model, options.keep))
     if job.precision and job.precision.is_static and not job.has_data and not job.keeps_source_scales:
+        otherwise = "" if options.interface.integer_only else ", or use --precision int8-dynamic"
         raise InputError(
             f"{job.precision} needs samples to calibrate on",
-            "Give some with --data (no labels are needed), or use --precision int8-dynamic.",
+            f"Give some with --data (no labels are needed){otherwise}.",
         )
     if job.frozen and (job.precision is Precision.FP16 or options.interface.integer_only):
         raise InputError("--keep leaves layers in fp32, but fp16 and --integer-only cover a whole model", "Drop one.")
     return job
+
+
+def _in_int8(options: Options, device: Device) -> Options:
+    """Firmware has no other precision, and no other type of input or output."""
+    interface = options.interface
+    if options.precision not in (None, Precision.INT8):
+        raise InputError(f"{device.name} runs int8 only, not {options.precision}", "Leave --precision out.")
+    if "uint8" in (interface.input_type, interface.output_type) or interface.resizable_batch:
+        raise InputError(
+            f"{device.name} takes and gives int8 arrays of a fixed size",
+            "Leave out --input-type, --output-type and --resizable-batch.",
+        )
+    interface = interface.model_copy(update={"integer_only": True, "input_type": "int8", "output_type": "int8"})
+    return options.model_copy(update={"interface": interface})
 
 
 def _samples(source: Source, options: Options, data: Data, eval_data: Data) -> Split:

@@ -33,7 +33,8 @@ def compile_model(model_path: Path, options: Options, data: Data, eval_data: Dat
         verified = workbench.verify(attempt)
         report = assemble(job, outlook, search, attempt, accuracy, verified, workbench.source_cost, overruled)
 
-        attempt.path.rename(staged / report.artifact)
+        for file in list(attempt.path.parent.iterdir()):
+            file.rename(staged / file.name)
         save_onnx(attempt.model, staged / GRAPH_FILE)
         return folder.publish(staged, report)
 

@@ -61,7 +61,7 @@ def _other_hardware(job: Job, attempt: Attempt) -> Iterator[str]:
     for threads in (each for each in _MORE_THREADS if each > options.threads and options.unit == "cpu"):
         if latency := _latency_on(job, attempt, "cpu", threads):
             yield f"--threads {threads}: {format_ms(latency.ms)} ({latency.basis})"
-    if options.unit == "cpu" and not job.device.is_host:
+    if options.unit == "cpu" and not job.device.is_host and not job.device.core:
         latency = _latency_on(job, attempt, "gpu", 1)
         yield f"--unit gpu: {format_ms(latency.ms)} ({latency.basis})" if latency else _no_gpu(job)
 

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from importlib.metadata import version
 
+from ..backend import FirmwareBackend
 from ..cost.footprint import Footprint
 from ..cost.latency import Latency
+from ..graph.states import states_of
 from ..job import Job
 from ..ports import ports_of
 from ..quality.accuracy import Accuracy
@@ -43,6 +45,7 @@ def assemble(
         compression_rate=_ratio(source_footprint.parameters, attempt.footprint.parameters),
         speedup_rate=_ratio(source_latency.ms, attempt.latency.ms),
         footprint=attempt.footprint,
+        firmware=job.backend.described(attempt.path) if isinstance(job.backend, FirmwareBackend) else None,
         source=SourceRecord(
             path=str(job.source.path.absolute()),
             sha256=job.source.sha256,
@@ -119,6 +122,8 @@ def _notes(job: Job, attempt: Attempt, overruled: int) -> Iterator[str]:
         yield from job.source.notes
     if not job.device.is_host:
         yield from job.cost.assumptions(kernel.precision for kernel in attempt.kernels.kernels)
+    for state, following in states_of(job.source.model.graph):
+        yield f"{following.name!r} is taken to be the next {state.name!r}, so they share one scale (see --state)"
     if overruled:
         yield f"the audit samples turned down {overruled} faster artifact{'s' * (overruled > 1)} before this one"
     if job.wants_speed and not job.has_data and job.precision is None and not job.keeps_source_scales:

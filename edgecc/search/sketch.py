@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Array
-from ..backend import Backend
+from ..backend import Backend, FirmwareBackend
 from ..cost.model import CostModel
 from ..graph.layers import LayerShape
 from ..kernels.blank import activation_type, blank_at, blank_conversion, blank_layer
@@ -63,6 +63,7 @@ class Sketch:
     ) -> None:
         """`graph` is the float source's, and `layers` its layers by node name."""
         self._graph, self._layers, self._cost, self._backend = graph, layers, cost, backend
+        self._is_firmware = isinstance(backend, FirmwareBackend)
         self._effects = Effects(choices)
         steps = {kernel.origin: step for step, kernel in enumerate(graph.kernels) if self._is_layer(kernel)}
         self._before_their_layer = {each for step, each in enumerate(graph.kernels) if step < steps.get(each.origin, 0)}
@@ -179,7 +180,8 @@ class Sketch:
     def _price_blank(self, kernel: Kernel) -> Array:
         ms = self._cost.kernel_ms(kernel)
         stored = sum(map(self._backend.stored_bytes, self._backend.schedule(kernel)))
-        return np.array(Price(0.0, ms, ms * self._cost.high_factor(kernel.precision), stored, stored))
+        unpacked = 0 if self._is_firmware else stored
+        return np.array(Price(0.0, ms, ms * self._cost.high_factor(kernel.precision), stored, unpacked))
 
     def _tensor_terms(self) -> Iterable[Term]:
         kernels = self._graph.kernels
@@ -205,7 +207,8 @@ class Sketch:
             yield Term(tuple(sorted(variables)), price, slice(first or 0, last + 1))
 
     def _price_tensor(self, tensor: Tensor, writer: Kernel | None, users: Sequence[str], chosen: Chosen) -> Array:
-        written = Effect() if writer is None else self._effects.on(writer.origin, chosen)
+        given = Effect(precision=Precision.INT8) if self._is_firmware else Effect()
+        written = given if writer is None else self._effects.on(writer.origin, chosen)
         if written.dropped:
             return _FREE
         if tensor.dtype.kind != "f":

@@ -79,6 +79,7 @@ class Search:
         """With limits from the user: the least damage that meets them all."""
         if self._passes(start):
             return start
+        self._planning.correct((), start.plan, start.price)
         nearest_plan = start.plan
         for kinds, ceilings in self._remedies():
             plan, fits = self._settle(kinds, ceilings)
@@ -163,10 +164,13 @@ class Search:
             out_of_reach = goal.excess(price) > (1.0 if round_number else 1.15) or plan.damage > ruinous
             if out_of_reach or any(_same(plan, earlier) for earlier, _ in rehearsed):
                 break
-            rehearsal = self._workbench.make(plan, self._builder.rehearse(plan))
-            rehearsal.path.unlink()
-            self._planning.correct(kinds, plan, rehearsal.price)
-            rehearsed.append((plan, goal.excess(rehearsal.price)))
+            real = (
+                self._workbench.price(plan, self._builder.rehearse(plan))
+                if _is_lossy(plan)
+                else self._attempt(plan).price
+            )
+            self._planning.correct(kinds, plan, real)
+            rehearsed.append((plan, goal.excess(real)))
             if _NEARLY_USED <= rehearsed[-1][1] <= 1:
                 break
         inside = [(each, excess) for each, excess in rehearsed if excess <= 1]
@@ -188,9 +192,8 @@ class Search:
     def _attempt(self, plan: Plan) -> Attempt:
         if known := self._known(plan):
             return known
-        lossy = any(choice.variable.kind is not Kind.ALGORITHM for choice in plan)
         attempt = self._workbench.make(plan, self._builder.build(plan) if plan.choices else self._job.float_model)
-        if lossy:
+        if _is_lossy(plan):
             self._workbench.verify(attempt)  # A fault of ours must not pass for damage.
             attempt = self._workbench.scored(attempt)
             self.curve.add(plan.damage, attempt.high_drop)
@@ -257,6 +260,10 @@ class Search:
     @cached_property
     def _builder(self) -> Builder:
         return Builder(self._study, self._proposals, self._job.samples.select)
+
+
+def _is_lossy(plan: Plan) -> bool:
+    return any(choice.variable.kind is not Kind.ALGORITHM for choice in plan)
 
 
 def _same(one: Plan, other: Plan) -> bool:

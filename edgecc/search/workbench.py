@@ -1,6 +1,7 @@
 """Turning a model into an artifact, and finding out what it costs and how good it is."""
 
 import itertools
+import shutil
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,6 +10,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from ..arrays import Feed
+from ..backend import FirmwareBackend, executed
 from ..cost.footprint import Footprint
 from ..cost.latency import Latency
 from ..cost.memory import footprint
@@ -73,17 +75,26 @@ class Workbench:
                 raise UnsupportedModelError(
                     refusals, "Leave out the interface option or the precision that needs this."
                 )
-            kernels, path = lower(model), self._new_path()
+            turned = frozenset(port.name for port in (*inputs, *outputs) if port.layout == "channels_last")
+            kernels, path = replace(lower(model), channels_last=turned), self._new_path()
             job.backend.emit(kernels, path)
         latency, size = self._cost(kernels, path)
         if given is job.float_model and job.options.interface == Interface():
             self.source_cost = latency, size
         return Attempt(plan, model, inputs, outputs, kernels, path, latency, size)
 
+    def price(self, plan: Plan, model: ir.Model) -> Price:
+        """What the model would cost as an artifact, which is not kept."""
+        attempt = self.make(plan, model)
+        shutil.rmtree(attempt.path.parent)
+        return attempt.price
+
     @cached_property
     def source_cost(self) -> tuple[Latency, Footprint]:
         """Of the float source, on the same device and back end."""
         job = self._job
+        if isinstance(job.backend, FirmwareBackend):
+            return job.cost.latency(job.float_kernels.kernels), footprint(job.float_kernels, job.backend)
         path = self._new_path()
         job.backend.emit(job.float_kernels, path)
         cost = self._cost(job.float_kernels, path)
@@ -132,15 +143,20 @@ class Workbench:
         return Adapter(attempt.inputs, attempt.outputs, ports_of(graph.inputs), ports_of(graph.outputs), baked=baked)
 
     def _cost(self, kernels: KernelGraph, path: Path) -> tuple[Latency, Footprint]:
-        size = footprint(kernels, self._job.backend).model_copy(update={"size_bytes": path.stat().st_size})
+        size = footprint(kernels, self._job.backend)
+        if not isinstance(self._job.backend, FirmwareBackend):
+            size = size.model_copy(update={"size_bytes": path.stat().st_size})
         return self._latency(kernels, path), size
 
     def _latency(self, kernels: KernelGraph, path: Path) -> Latency:
         job = self._job
         if not job.device.is_host:
-            return job.cost.latency(kernels.kernels)
+            return job.cost.latency(executed(kernels, job.backend))
         with stage("Timing"):
             return measure(job.backend, path, job.options.threads)
 
     def _new_path(self) -> Path:
-        return self._scratch / f"{next(self._numbers)}-{self._job.backend.artifact_name}"
+        """In a folder of its own, since an artifact may be several files."""
+        folder = self._scratch / str(next(self._numbers))
+        folder.mkdir()
+        return folder / self._job.backend.artifact_name
