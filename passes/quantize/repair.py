@@ -22,7 +22,6 @@ from edgecc.search.statistics import PatchMoments
 from .profile import by_channel
 from .rules import RULES, results_of
 from .scales import Scales
-from .survey import Survey
 from .weights import IntegerWeights, choose_weight_scales, largest_integer, round_to_nearest, round_with_compensation
 
 if TYPE_CHECKING:
@@ -62,7 +61,7 @@ def round_layer(node: ir.Node, scales: Scales, covariance: Tensor | None = None)
 
 
 @torch.no_grad()
-def repair_layers(model: ir.Model, scales: Scales, survey: Survey, samples: Samples) -> dict[ir.Node, IntegerWeights]:
+def repair_layers(model: ir.Model, scales: Scales, samples: Samples) -> dict[ir.Node, IntegerWeights]:
     """Integer weights whose errors cancel on real inputs, and biases that restore each channel's mean."""
     layers = integer_layers(model)
     graph = TorchGraph(model)
@@ -74,9 +73,8 @@ def repair_layers(model: ir.Model, scales: Scales, survey: Survey, samples: Samp
     for node in track(nodes, "Rounding weights"):
         inputs = sweep.inputs_of(node, spent=[value for value in node.inputs if value and last_reader[value] is node])
         if node in layers:
-            repaired[node] = sweep.fit(node, inputs, survey.means.get(name_of(node.outputs[0])))
-        else:
-            sweep.step(node, inputs)
+            repaired[node] = sweep.fit(node, inputs)
+        sweep.step(node, inputs)
     return repaired
 
 
@@ -101,21 +99,21 @@ class _Sweep:
             for value, output in zip(node.outputs, self._graph.step(node, inputs.pop(0)), strict=True):
                 self._write(live, value, output)
 
-    def fit(self, node: ir.Node, inputs: list[list[Tensor | None]], means: Tensor | None) -> IntegerWeights:
+    def fit(self, node: ir.Node, inputs: list[list[Tensor | None]]) -> IntegerWeights:
+        """Round the layer, and put its new weights into `inputs`."""
         images = [image for image, *_ in inputs if image is not None]
-        inputs.clear()
-        weights = round_layer(node, self._scales, None if means is None else _covariance(node, images, self._count))
+        exact = self._graph.weights[name_of(node.inputs[1])]
+        if not self._graph.is_sampled(node.inputs[0]):
+            return round_layer(node, self._scales)
+        weights = round_layer(node, self._scales, _covariance(node, images, self._count))
         real = weights.real()
-        outputs = [self._graph.step(node, [images.pop(0), real, weights.bias])[0] for _ in self._batches]
-        if means is not None:
-            reached = torch.cat([by_channel(output).mean(dim=2) for output in outputs])
-            # The median sample's error: a channel that one sample drove into clipping must not move for all.
-            shift = (means[: self._count] - reached).median(dim=0).values.nan_to_num(0, 0, 0)
-            weights = replace(weights, bias=weights.bias + shift)
-            for output in outputs:
-                output += shift if node.op_type == "Gemm" else shift[:, None, None]
-        for live in self._batches:
-            self._write(live, node.outputs[0], outputs.pop(0))
+        # Only the layer's own error is corrected. What rounding does to sparse activations differs too much between
+        # samples for a bias to undo, and trying ruins the late layers of gated networks.
+        total = torch.cat([image.sum(dim=0, keepdim=True) for image in images]).sum(dim=0, keepdim=True)
+        [lost] = self._graph.step(node, [total / self._count, exact - real, torch.zeros_like(weights.bias)])
+        weights = replace(weights, bias=weights.bias + by_channel(lost).mean(dim=(0, 2)).nan_to_num(0, 0, 0))
+        for batch in inputs:
+            batch[1:] = real, weights.bias
         return weights
 
     def _read(self, node: ir.Node, index: int, live: dict[str, Tensor]) -> Tensor | None:

@@ -18,8 +18,8 @@ from edgecc.options import Effort
 from edgecc.progress import track
 from edgecc.search.workload import work_of
 
-from .profile import Profile, Profiler, by_channel
-from .rules import RULES, clamp_after, is_real
+from .profile import Profile, Profiler
+from .rules import clamp_after, is_real
 
 if TYPE_CHECKING:
     from edgecc.data.samples import Samples
@@ -37,17 +37,13 @@ class Survey:
     """By value name. Equalisation keeps it true as it rescales the model."""
 
     profiles: dict[str, Profile]
-    means: dict[str, Tensor]
-    """[samples, channels]: the mean of each layer's output, before any clamp."""
 
     def copy(self) -> Survey:
-        return Survey(dict(self.profiles), dict(self.means))
+        return Survey(dict(self.profiles))
 
     def rescale(self, name: str, gains: Tensor) -> None:
         if name in self.profiles:
             self.profiles[name] = self.profiles[name].scaled(gains)
-        if name in self.means:
-            self.means[name] = self.means[name] * gains
 
 
 def calibration_samples(study: Study) -> Samples:
@@ -62,7 +58,6 @@ def take_survey(model: ir.Model, study: Study, samples: Samples) -> Survey:
     graph = TorchGraph(model)
     generator = torch.Generator().manual_seed(study.seed)
     profilers: dict[str, Profiler] = defaultdict(lambda: Profiler(generator))
-    means: dict[str, list[Tensor]] = defaultdict(list)
 
     def watched(value: ir.Value, tensor: Tensor) -> Tensor:
         if is_real(value) and graph.is_sampled(value):
@@ -71,8 +66,6 @@ def take_survey(model: ir.Model, study: Study, samples: Samples) -> Survey:
         return tensor
 
     def watch(node: ir.Node, _: Inputs, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        if node.op_type in RULES and RULES[node.op_type].weighted and graph.is_sampled(node.outputs[0]):
-            means[name_of(node.outputs[0])].append(by_channel(outputs[0].detach()).mean(dim=2))
         if clamp_after(node) is not None:
             return outputs
         return [watched(value, output) for value, output in zip(node.outputs, outputs, strict=True)]
@@ -91,4 +84,4 @@ def take_survey(model: ir.Model, study: Study, samples: Samples) -> Survey:
         # What a clamp cuts off is never needed, so its output stands for its input.
         if (clamp := clamp_after(node)) is not None and name_of(clamp.outputs[0]) in profiles:
             profiles[name_of(node.outputs[0])] = profiles[name_of(clamp.outputs[0])]
-    return Survey(profiles, {name: torch.cat(parts) for name, parts in means.items()})
+    return Survey(profiles)

@@ -133,7 +133,7 @@ class ApplyPrecisions(ir.passes.InPlacePass):
         survey = self._technique.survey_of(model)
         equalise(model, survey)
         scales = choose_scales(model, survey)
-        write_qdq(model, scales, repair_layers(model, scales, survey, samples))
+        write_qdq(model, scales, repair_layers(model, scales, samples))
 
     def _mark(self, model: ir.Model) -> None:
         known = {node.name for node in self._technique.study.model.graph}
