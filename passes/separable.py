@@ -43,7 +43,8 @@ class SubstituteSeparable(PolishedTechnique[Separable]):
 
     name = "separable"
     anchors = (0.4,)
-    anchor_rounds = 3
+    anchor_rounds = 8
+    polishing_power = 1.15
 
     def closed_errors(self, whitened: Whitened) -> Mapping[Separable, float]:
         shape = whitened.shape

@@ -9,6 +9,7 @@ import onnx_ir as ir
 import torch
 from torch import Tensor
 
+from ..arrays import Feed
 from ..data.samples import Samples
 from ..graph import marks
 from ..graph.layers import layers_of
@@ -32,9 +33,8 @@ _WARM_UP_BATCHES = 6
 _MOST_EPOCHS = 20
 _MOST_WEIGHTS = 2**24
 _MOST_SELECT_SAMPLES = 128
-_STRIDE = 0.003
+_STRIDE = 0.015
 """How far one batch's step moves the model, as a share of its distance from the source."""
-_MIXED_SHARE = 0.0
 _BFLOAT16_TOLERANCE = 0.1
 
 
@@ -78,7 +78,7 @@ class Distil(ir.passes.InPlacePass):
         return ir.passes.PassResult(model, True)
 
     @torch.no_grad()
-    def _damage(self, student: TorchGraph, held_out: Sequence[tuple[Mapping[str, np.ndarray], Batch]]) -> float:
+    def _damage(self, student: TorchGraph, held_out: Sequence[tuple[Feed, Batch]]) -> float:
         return sum(float(damage(self._study.objective, wanted, student.run(feed))) for feed, wanted in held_out)
 
 
@@ -117,7 +117,6 @@ class _Trainer:
     @torch.enable_grad()
     def _gradients(self, batch: Batch) -> Sequence[Tensor]:
         terms = self._terms(batch)
-        self.last = terms.detach() * self._scales / self._loss.weights
         return torch.autograd.grad(terms @ self._scales, self._weights, materialize_grads=True)
 
     @torch.no_grad()
@@ -164,16 +163,9 @@ def _trainable(model: ir.Model, affected: set[str], frozen: frozenset[str]) -> l
 
 
 def _batches(study: Study, count: int, size: int) -> Iterator[Batch]:
-    """Shuffled variations of the fit samples. Some are blends of two: the source can teach on any input."""
+    """The fit samples and variations of them, shuffled, and repeated if there are too few."""
     random = np.random.default_rng(study.seed)
     samples = study.samples.augmented(count * size, study.seed + 1)
     order = np.concatenate([random.permutation(len(samples)) for _ in range(math.ceil(count * size / len(samples)))])
     for feed in samples.subset(order[: count * size].tolist()).batches(size):
-        shares = torch.tensor(random.uniform(0, 0.5, size) * (random.random(size) < _MIXED_SHARE))
-        batch = {name: as_tensor(array) for name, array in feed.items()}
-        yield {
-            name: value.lerp(value.roll(1, 0), shares.to(value.dtype).view(-1, *[1] * (value.dim() - 1)))
-            if value.is_floating_point()
-            else value
-            for name, value in batch.items()
-        }
+        yield {name: as_tensor(array) for name, array in feed.items()}

@@ -14,10 +14,10 @@ from .refit_frontier import bytes_of, live_values
 
 _READERS = ("Conv", "ConvTranspose", "Gemm", "LayerNormalization", "ReduceMean", "ReduceMax", "AveragePool")
 _STAGES = 4
-_OUTPUT_WEIGHT = 0.5
+_OUTPUT_WEIGHT = 0.2
 _LAST_WEIGHT = 1.0
 _EARLIER_WEIGHT = 0.3
-_POOLED_WEIGHT = 1.0
+_POOLED_WEIGHT = 0.6
 
 
 @dataclass(frozen=True, eq=False)

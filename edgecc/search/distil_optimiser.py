@@ -15,7 +15,7 @@ from .statistics_covariance import cholesky, damped
 
 _MOMENTUM = 0.8
 _MEMORY = 0.95
-_DAMPING = 0.03
+_DAMPING = 0.3
 _WIDEST_FULL_AXIS = 1280
 _STEPS_PER_OBSERVATION = 2
 _STEPS_PER_INVERSE = 16

@@ -25,7 +25,7 @@ _MOST_WORK = {Effort.QUICK: 1e12, Effort.NORMAL: 1.2e13, Effort.THOROUGH: 4e13}
 _FEWEST_SAMPLES = 96
 _LARGEST_BATCH = 16
 # Neighbouring positions of one sample say much the same, so only this many of them count.
-_POSITIONS_THAT_COUNT = 96
+_POSITIONS_THAT_COUNT = 40
 _FRONTIER_BYTES = 3 * 2**29
 _HELD_OUT_SHARE = 1 / 12
 _MOST_HELD_OUT = 64

@@ -16,7 +16,7 @@ from edgecc.search.study import Study
 
 F = TypeVar("F", bound=Form)
 
-_MOST_WEIGHTS = 2**24
+_MOST_WEIGHTS, _TYPICAL_WEIGHTS = 2**24, 2**20
 _TRIAL_ROUNDS = {Effort.QUICK: 16, Effort.NORMAL: 32, Effort.THOROUGH: 64}
 _FINAL_ROUNDS = {Effort.QUICK: 32, Effort.NORMAL: 80, Effort.THOROUGH: 200}
 # What a form may keep of a layer's weights. The steps are even in the logarithm, as damage roughly is.
@@ -85,7 +85,12 @@ class LayerTechnique(ABC, Generic[F]):
         return self.study.probe.damage(model, start=layer.name)
 
     def factorise(self, problem: LayerProblem, form: Form) -> Fitted:
-        return self.fit(problem, cast("F", form), _FINAL_ROUNDS[self.study.effort])
+        return self.fit(problem, cast("F", form), self._rounds(problem))
+
+    def _rounds(self, problem: LayerProblem) -> int:
+        # A small layer matters as much as a large one, and its rounds cost next to nothing.
+        scale = min(max(math.sqrt(_TYPICAL_WEIGHTS / problem.weight.numel()), 0.6), 3)
+        return round(scale * _ROUNDS[self.study.effort])
 
     def rehearse(self, shape: LayerShape, form: Form) -> Fitted:
         shapes = factors_of(form, shape)

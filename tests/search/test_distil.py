@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from edgecc.data.samples import Samples
+from edgecc.graph.layers import layers_of
 from edgecc.options import Effort
 from edgecc.search.distil import Distil
 from edgecc.search.refit import Refit
@@ -30,7 +31,7 @@ def test_a_pruned_model_learns_the_channels_that_it_kept():
     study = study_of(residual_network(blocks=1), 512, effort=Effort.QUICK, channel_step=4)
     pruning = PruneChannels(study)
     choices = [choice for choice in pruning.propose() if choice.setting.kept == 12]
-    model = Refit(study, {})(pruning.rewrite(choices)(study.model.clone()).model).model
+    model = pruning.rewrite(choices)(study.model.clone()).model
     before = fresh_damage(study.model, model)
     Distil(study, correlated_samples(model, 64, seed=2))(model)
     assert fresh_damage(study.model, model) < 0.98 * before
@@ -45,3 +46,21 @@ def test_a_result_that_the_select_samples_do_not_favour_is_dropped(select, monke
     assert not Distil(study, samples)(model).modified
     for name, weight in weights_of(model).items():
         np.testing.assert_array_equal(weight, weights[name])
+
+
+def test_each_stage_of_recovery_helps_a_transformer_block_with_an_early_output():
+    text = """g (float[1,12,16] x) => (n, y) {
+        n = LayerNormalization(x, gain, shift)  q = MatMul(n, u)  k = Transpose<perm=[0,2,1]>(n)
+        s = MatMul(q, k)  p = Softmax(s)  a = MatMul(p, n)  r = Add(x, a)
+        h = MatMul(r, v)  e = Gelu(h)  o = MatMul(e, w)  y = Add(r, o) }"""
+    weights = {"u": seeded(16, 16) / 4, "v": seeded(16, 48), "w": seeded(48, 16)}
+    source = normalised(text, gain=np.ones(16), shift=np.zeros(16), **weights)
+    study = study_of(source, 512, effort=Effort.QUICK)
+    technique, (_, widening, _) = FactorizeSVD(study), layers_of(source)
+    model = source.clone()
+    technique.factorise(technique.problem(widening), LowRank(8)).replace(model.graph.node(widening.name))
+    alone = fresh_damage(source, model)
+    model = Refit(study, {widening.name: (technique, LowRank(8))})(source.clone()).model
+    refitted = fresh_damage(source, model)
+    Distil(study, correlated_samples(model, 64, seed=2))(model)
+    assert fresh_damage(source, model) < refitted < alone
