@@ -17,8 +17,7 @@ from edgecc.search.study import Study
 F = TypeVar("F", bound=Form)
 
 _MOST_WEIGHTS, _TYPICAL_WEIGHTS = 2**24, 2**20
-_TRIAL_ROUNDS = {Effort.QUICK: 16, Effort.NORMAL: 32, Effort.THOROUGH: 64}
-_FINAL_ROUNDS = {Effort.QUICK: 32, Effort.NORMAL: 80, Effort.THOROUGH: 200}
+_ROUNDS = {Effort.QUICK: 32, Effort.NORMAL: 80, Effort.THOROUGH: 200}
 # What a form may keep of a layer's weights. The steps are even in the logarithm, as damage roughly is.
 _SMALLEST_SHARE, _LARGEST_SHARE, _STEPS = 0.06, 0.85, 14
 _EXACT_SHARE = 1e-5
@@ -75,9 +74,8 @@ class LayerTechnique(ABC, Generic[F]):
 
     def trial(self, choice: Choice) -> float:
         layer = self._layers[choice.variable.name]
-        return self.measure(
-            layer, self.fit(self.problem(layer), cast("F", choice.setting), _TRIAL_ROUNDS[self.study.effort])
-        )
+        problem = self.problem(layer)
+        return self.measure(layer, self.fit(problem, cast("F", choice.setting), self._rounds(problem) // 2))
 
     def measure(self, layer: Layer, fitted: Fitted) -> float:
         model = self.study.model.clone()
@@ -94,10 +92,7 @@ class LayerTechnique(ABC, Generic[F]):
 
     def rehearse(self, shape: LayerShape, form: Form) -> Fitted:
         shapes = factors_of(form, shape)
-        return Fitted.chain(
-            shapes,
-            [seeded_weight(each) for each in shapes],
-        )
+        return Fitted.chain(shapes, [seeded_weight(each) for each in shapes])
 
     def ladder(self, shape: LayerShape, form_at: Callable[[int], F]) -> list[F]:
         """Forms at ranks on the device's step, from a sliver of the layer's weights to nearly all of them."""

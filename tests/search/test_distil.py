@@ -8,7 +8,9 @@ from edgecc.search.distil import Distil
 from edgecc.search.refit import Refit
 from edgecc_passes.cp import CP, FactorizeCP
 from edgecc_passes.prune import PruneChannels
-from tests.layers import correlated_samples, fresh_damage, residual_network, study_of, weights_of
+from edgecc_passes.svd import FactorizeSVD, LowRank
+from tests.graphs import normalised
+from tests.layers import correlated_samples, fresh_damage, residual_network, seeded, study_of, weights_of
 
 
 def compressed(**settings):
