@@ -42,7 +42,7 @@ def weight_damage(node: ir.Node, peaks: Tensor, variance: Tensor, curvature: Ten
     noise = (
         curvature.view(len(by_group), -1) * steps.view(-1, len(curvature) // len(by_group)).square() * by_group
     ).sum()
-    return _LEFT_BY_REPAIR * weight[0, 0].size * noise / 24
+    return noise * float(_LEFT_BY_REPAIR * weight[0, 0].size / 24)
 
 
 def _tensor_harms(model: ir.Model, survey: Survey, bits: int) -> Iterator[Harm]:

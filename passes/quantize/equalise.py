@@ -17,9 +17,9 @@ from edgecc.graph.values import name_of
 from edgecc.search.workload import work_of
 
 from .damage import weight_damage
-from .shields import shield
 from .profile import Profile
 from .rules import Scaling, clamp_after, output_bounds, scaling_of, useful_range
+from .shields import shield
 from .survey import Survey
 from .ties import Tie, find_ties
 
@@ -153,7 +153,7 @@ def _reach(peaks: Tensor, troughs: Tensor) -> Tensor:
     top, second = torch.cat([peaks, troughs], dim=1).topk(2, dim=1).values.T
     floor = troughs.amin(dim=1)
     surprise = ((top - second) / (second - floor).clamp(min=1e-20)).clamp(max=_LARGEST_GAIN).quantile(_SURPRISING)
-    return (top + _MARGIN * surprise * (top - floor)).clamp(min=1e-20)
+    return torch.clamp(top + _MARGIN * surprise * (top - floor), min=1e-20)
 
 
 def _width(profile: Profile) -> float:

@@ -17,7 +17,7 @@ _HEADROOM = 1.15
 _RESULT_HEADROOM = 1.25
 _WIDE_HEADROOM = 2.0
 # Clipping errors come in patches and share a sign, so they add up faster than independent ones.
-_CLIPPING_WEIGHT = 8.0
+_CLIPPING_WEIGHT = 2.0
 _EXTREME_WEIGHT = 4.0
 _CANDIDATES = torch.logspace(0, -4, 49, base=2, dtype=torch.float64)
 _BINS = 512

@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgecc.graph.marks import precision_of
+from edgecc.graph.states import states_of
 from edgecc.graph.values import constant_of
 
 from .grid import Grid, activation_bits
@@ -31,7 +32,10 @@ class Scales:
 
 
 def choose_scales(model: ir.Model, survey: Survey) -> Scales:
-    return _Chooser(survey).choose(kernels_of(model))
+    chooser = _Chooser(survey)
+    for state, following in states_of(model.graph):
+        chooser.tie(state, source_of(following, 8))
+    return chooser.choose(kernels_of(model))
 
 
 def natural_grid(value: ir.Value, survey: Survey, bits: int) -> Grid:
@@ -64,6 +68,12 @@ class _Chooser:
         for node in kernels:
             self._settle(node)
         return self._scales
+
+    def tie(self, state: ir.Value, following: ir.Value) -> None:
+        """A streaming model's state is read on the grid that it was written on."""
+        read, written = self._natural(state, 8), self._natural(following, 8)
+        both = Grid.spanning(min(read.low, written.low), max(read.high, written.high), 8)
+        self._imposed[state, 8] = self._imposed[following, 8] = written if _serves(written, both) else both
 
     def _wanted(self, value: ir.Value, bits: int) -> Grid:
         written = self._scales.written.get(value)

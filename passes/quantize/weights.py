@@ -52,7 +52,7 @@ def choose_weight_scales(filters: Tensor, variance: Tensor | None, precision: Pr
     shrinkages = _SHRINKAGES[precision.weight_bits]
     group_of_row = torch.arange(len(filters)) // (len(filters) // len(variance))
     best = []
-    for rows in torch.arange(len(filters)).split(max(1, _WEIGHTS_AT_ONCE // filters.shape[1])):
+    for rows in torch.split(torch.arange(len(filters)), max(1, _WEIGHTS_AT_ONCE // filters.shape[1])):
         steps, importance = filters[rows] / widest[rows, None], variance[group_of_row[rows]]
         errors = [_squared_error(steps / share, top).mul_(importance).sum(dim=1) * share**2 for share in shrinkages]
         best.append(shrinkages[torch.stack(errors).argmin(dim=0)])
@@ -82,7 +82,8 @@ def round_with_compensation(steps: Tensor, covariance: Tensor, top: int) -> Tens
         wanted = torch.baddbmm(exact[:, start:end], feedback[:, start:end, end:], errors[:, end:])
         near_feedback, near_errors = feedback[:, start:end, start:end], errors[:, start:end]
         columns = zip(
-            *(part.split(1, dim=1) for part in (wanted, near_feedback, exact[:, start:end], near_errors)), strict=True
+            *(torch.split(part, 1, dim=1) for part in (wanted, near_feedback, exact[:, start:end], near_errors)),
+            strict=True,
         )
         for aim, pull, column, error in reversed(list(columns)):
             torch.sub(column, torch.baddbmm(aim, pull, near_errors).round_().clamp_(-top, top), out=error)
