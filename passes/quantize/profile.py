@@ -11,6 +11,8 @@ from .rules import Bounds
 _MOST_CHANNELS = 4096
 _DRAWN_VALUES = 2048
 _FEWEST_POSITIONS = 2
+# The share of a rounding error that a channel's positions have in common, as when most lie within a step or two.
+_COHERENCE = 0.2
 # Attention masks hold infinities, and the squares of what is kept must stay finite.
 _LARGEST = 1e15
 
@@ -107,11 +109,12 @@ class Profiler:
         return Profile(lows, highs, draws, weights / samples, self._curvature / samples, self._positions)
 
     def _weigh(self, values: Tensor, gradient: Tensor, rectified: bool) -> None:
-        squares = gradient.square()
         if rectified:
-            squares *= values.sign()
+            gradient = gradient * values.sign()
+        squares = gradient.square()
+        together = _COHERENCE * gradient.sum(dim=2).square() * (values.shape[2] > 1)
         _, channels, positions = values.shape
-        self._curvature = self._curvature + _tamed(squares.sum(dim=2)).sum(dim=0)
+        self._curvature = self._curvature + _tamed(squares.sum(dim=2) + together).sum(dim=0)
         count = max(_DRAWN_VALUES // channels, _FEWEST_POSITIONS)
         if positions > count:
             # A few positions may hold most of the gradient, as round a detected box.
