@@ -9,10 +9,11 @@ from typing import Literal, TypedDict, Unpack
 from pydantic import ValidationError
 
 from . import plugins
+from .cost.device import load_device
 from .errors import InputError
 from .options import Interface, Options
 from .precision import Precision
-from .units import parse_bytes, parse_time_ms
+from .units import parse_bytes, parse_clock_mhz, parse_time_ms
 
 PathLike = str | os.PathLike[str]
 Names = str | Sequence[str]
@@ -44,6 +45,9 @@ class Request(TypedDict, total=False):
     input_shapes: Shapes | None
     outputs: Names | None
     device: str | None
+    clock: str | None
+    name: str | None
+    states: Names | None
     seed: int | None
     channels_last: bool
     input_type: Literal["uint8", "int8"] | None
@@ -57,7 +61,7 @@ def make_options(target: PathLike, **request: Unpack[Request]) -> Options:
     for name in request.keys() - Request.__annotations__.keys():
         raise plugins.unknown_name("option", name, Request.__annotations__)
     given = {name: value for name, value in request.items() if value is not None}
-    budget = request.get("budget")
+    budget, clock = request.get("budget"), request.get("clock")
     fields = {
         **{name: value for name, value in given.items() if name in Options.model_fields},
         "target": os.fspath(target),
@@ -68,7 +72,8 @@ def make_options(target: PathLike, **request: Unpack[Request]) -> Options:
             "size_bytes": _bytes(request.get("size"), "--size"),
             **{name: given[name] for name in given.keys() & {"max_drop"}},
         },
-        "interface": _interface(given),
+        "clock_mhz": None if clock is None else parse_clock_mhz(clock),
+        "interface": _interface(given) | {"states": _states(request.get("states"))},
         "precision": _precision(request.get("precision")),
         "passes": _passes(request.get("passes")),
         "keep": split_names(request.get("keep")),
@@ -82,6 +87,8 @@ def make_options(target: PathLike, **request: Unpack[Request]) -> Options:
         name = next(str(part) for part in first["loc"] if part not in ("limits", "interface"))
         raise InputError(f"--{name.replace('_', '-')} cannot be {first['input']!r}", f"{first['msg']}.") from None
     _check_together(options)
+    if "unit" not in given:
+        return options.model_copy(update={"unit": load_device(options.target).default_unit(options.backend)})
     return options
 
 
@@ -101,6 +108,15 @@ def _bytes(size: str | int | None, option: str) -> int | None:
 def _interface(given: Mapping[str, object]) -> dict[str, object]:
     implied = {"input_type": "int8", "output_type": "int8"} if given.get("integer_only") else {}
     return {**implied, **{name: value for name, value in given.items() if name in Interface.model_fields}}
+
+
+def _states(names: Names | None) -> tuple[tuple[str, str], ...] | None:
+    if not (pairs := split_names(names)) or pairs == ("none",):
+        return () if pairs else None
+    for pair in pairs:
+        if "=" not in pair:
+            raise InputError(f"--state {pair!r} is not an input and an output", "Write it as INPUT=OUTPUT.")
+    return tuple(pair.partition("=")[::2] for pair in pairs)
 
 
 def _precision(name: str | None) -> Precision | None:

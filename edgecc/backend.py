@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol, runtime_checkable
 
 from . import plugins
+from .errors import InputError
 
 if TYPE_CHECKING:
     import onnx_ir as ir
 
     from .arrays import Feed
+    from .cost.device import Device
     from .errors import Refusal
     from .kernels.graph import Kernel, KernelGraph
+    from .options import Options
     from .precision import Precision
+    from .report.schema import Firmware
 
 
 class Runner(Protocol):
@@ -55,6 +60,76 @@ class Backend(Protocol):
     def emit(self, graph: KernelGraph, path: Path) -> None: ...
 
     def load(self, path: Path, threads: int = 1) -> Runner: ...
+
+
+@dataclass(frozen=True)
+class Image:
+    """A whole graph as firmware would hold it."""
+
+    kernels: Sequence[Kernel]
+    """What really runs, which is what gets priced."""
+    flash_bytes: int
+    ram_bytes: int
+
+
+@dataclass(frozen=True)
+class Shipped:
+    """The nearest that this machine comes to running the code that the device will."""
+
+    runner: Runner
+    how: Literal["emulator", "host_equivalent"]
+    runtime: str
+
+
+@runtime_checkable
+class FirmwareBackend(Backend, Protocol):
+    """One whose artifact is linked into firmware.
+
+    It is INT8 throughout, its inputs and outputs included. Weights stay in flash, and it plans the RAM itself.
+    `emit` writes further files beside `path`.
+    """
+
+    def configured(self, core: str | None, prefix: str, ram_bytes: int | None) -> FirmwareBackend: ...
+
+    def image(self, graph: KernelGraph) -> Image:
+        """The graph may be blank, or the float source."""
+
+    def shipped(self, path: Path) -> Shipped: ...
+
+    def described(self, path: Path) -> Firmware: ...
+
+
+@runtime_checkable
+class AdaptableBackend(Backend, Protocol):
+    """One that schedules differently for some options, such as the unit."""
+
+    def adapted(self, options: Options) -> Backend: ...
+
+
+@runtime_checkable
+class GpuBackend(Backend, Protocol):
+    """One whose artifact the device compiles for its GPU. `load` runs the same graph on this machine's CPU."""
+
+    symmetric_activations: bool
+    """Whether INT8 must have no zero points."""
+
+    def computes_in_half(self, precision: Precision) -> bool:
+        """Whether a model at this precision runs in fp16."""
+
+
+def backend_for(options: Options, device: Device) -> Backend:
+    backend = load_backend(options.backend or device.default_backend)
+    if isinstance(backend, FirmwareBackend):
+        ram_bytes = min(filter(None, (options.limits.ram_bytes, device.ram_bytes)), default=None)
+        return backend.configured(device.core, options.name or "model", ram_bytes)
+    if options.name is not None:
+        raise InputError(f"--name is the prefix of generated C, and the back end is {backend.name!r}", "Leave it out.")
+    return backend.adapted(options) if isinstance(backend, AdaptableBackend) else backend
+
+
+def executed(graph: KernelGraph, backend: Backend) -> Sequence[Kernel]:
+    """The kernels whose times add up to the graph's."""
+    return backend.image(graph).kernels if isinstance(backend, FirmwareBackend) else graph.kernels
 
 
 def load_backend(name: str) -> Backend:

@@ -7,13 +7,13 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict
 
 from .arguments import Names, PathLike, Shapes, make_options
-from .backend import load_backend
+from .backend import FirmwareBackend, backend_for, executed
 from .cost.device import load_device
 from .cost.footprint import Footprint
 from .cost.latency import Latency
 from .cost.memory import footprint, macs_of, parameters_of
 from .cost.model import CostModel, cost_model
-from .cost.retyping import blank_graph
+from .cost.retyping import as_taken, blank_graph
 from .errors import UnsupportedModelError
 from .graph.load import load_source
 from .graph.quantized import is_quantized, to_float
@@ -54,8 +54,9 @@ def inspect(
     *,
     backend: str | None = None,
     precision: str | None = None,
+    clock: str | None = None,
     threads: int = 1,
-    unit: Literal["cpu", "gpu"] = "cpu",
+    unit: Literal["cpu", "gpu"] | None = None,
     input_shapes: Shapes | None = None,
     outputs: Names | None = None,
 ) -> Inspection:
@@ -64,26 +65,31 @@ def inspect(
         target,
         backend=backend,
         precision=precision,
+        clock=clock,
         threads=threads,
         unit=unit,
         input_shapes=input_shapes,
         outputs=outputs,
     )
-    device = load_device(options.target)
-    runtime = load_backend(options.backend or device.default_backend)
+    device = load_device(options.target).at_clock(options.clock_mhz)
+    runtime = backend_for(options, device)
     source = load_source(Path(model), options.input_shapes, options.outputs)
+    if isinstance(runtime, FirmwareBackend) and not options.precision and not is_quantized(source.model):
+        options = options.model_copy(update={"precision": Precision.INT8})
     normalised = to_float(source.model) if options.precision and is_quantized(source.model) else source.model
+    normalised = as_taken(normalised, runtime)
     if refusals := runtime.refusals(normalised):
         raise UnsupportedModelError(refusals)
     cost = cost_model(device, runtime, options.unit, options.threads)
     graph = lower(normalised) if options.precision is None else blank_graph(normalised, options.precision, runtime)
+    kernels = executed(graph, runtime)
     return Inspection(
         target=device.name,
         backend=runtime.name,
-        latency=cost.latency(graph.kernels),
+        latency=cost.latency(kernels),
         footprint=footprint(graph, runtime),
-        layers=tuple(_layer_costs(graph.kernels, cost)),
-        notes=(*source.notes, *cost.assumptions(kernel.precision for kernel in graph.kernels)),
+        layers=tuple(_layer_costs(kernels, cost)),
+        notes=(*source.notes, *cost.assumptions(kernel.precision for kernel in kernels)),
     )
 
 

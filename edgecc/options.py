@@ -36,6 +36,8 @@ class Interface(_Frozen):
     bake_normalisation: bool = False
     resizable_batch: bool = False
     integer_only: bool = False
+    states: tuple[tuple[str, str], ...] | None = None
+    """Each input that is fed an output of the run before, with that output. None finds them."""
 
 
 class Options(_Frozen):
@@ -61,4 +63,7 @@ class Options(_Frozen):
     input_shapes: dict[str, tuple[PositiveInt, ...]] = {}
     outputs: tuple[str, ...] = ()
     device: str | None = None
+    clock_mhz: float | None = None
+    name: str | None = None
+    """The prefix of generated C."""
     seed: int = Field(default=0, ge=0, lt=2**32)

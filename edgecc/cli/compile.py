@@ -20,6 +20,7 @@ _INTEGER_TYPE = click.Choice(["uint8", "int8"])
 @click.option("--flash", metavar="SIZE", help="The flash to stay within, such as 1MiB.")
 @click.option("--size", metavar="SIZE", help="The artifact size to stay within, such as 5MB.")
 @click.option("--max-drop", type=float, default=1, show_default=True, help="The most accuracy to lose, in points.")
+@shared.clock_option
 @shared.threads_option
 @shared.unit_option
 @click.option("--data", type=shared.PATH, help="Sample inputs: photos, .npy or .npz. Labels are optional.")
@@ -46,6 +47,15 @@ _INTEGER_TYPE = click.Choice(["uint8", "int8"])
 @click.option("--bake-normalisation", is_flag=True, help="Take raw RGB pixels, 0 to 255.")
 @click.option("--resizable-batch", is_flag=True, help="Let the app resize the batch.")
 @click.option("--integer-only", is_flag=True, help="No float anywhere, or refuse. Implies int8 inputs and outputs.")
+@click.option(
+    "--state",
+    "states",
+    multiple=True,
+    callback=shared.joined,
+    metavar="IN=OUT|none",
+    help="An integer input that takes the last run's output, so the two share a scale.  [default: found]",
+)
+@click.option("--name", metavar="PREFIX", help="The prefix of the names in generated C.  [default: model]")
 @shared.device_option
 @shared.json_option
 def command(model: Path, target: str, as_json: bool, **options: Any) -> None:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 @shared.target_option
 @shared.backend_option
 @shared.precision_option
+@shared.clock_option
 @shared.threads_option
 @shared.unit_option
 @shared.input_shape_option

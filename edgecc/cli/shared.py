@@ -30,8 +30,11 @@ backend_option = click.option("--backend", metavar="NAME", help="The runtime to 
 precision_option = click.option(
     "--precision", default="auto", show_default=True, metavar="P", help=f"One of auto, {', '.join(Precision)}."
 )
+clock_option = click.option("--clock", metavar="RATE", help="A microcontroller's clock, such as 80MHz.")
 threads_option = click.option("--threads", type=int, default=1, show_default=True, help="Threads on the device.")
-unit_option = click.option("--unit", type=click.Choice(["cpu", "gpu"]), default="cpu", show_default=True)
+unit_option = click.option(
+    "--unit", type=click.Choice(["cpu", "gpu"]), help="What runs the model.  [default: cpu, or a Jetson's gpu]"
+)
 budget_option = click.option("--budget", metavar="TIME", help="The latency to stay within, such as 30ms or 30fps.")
 device_option = click.option("--device", metavar="URI", help="Where to measure. `local` is this machine.")
 input_shape_option = click.option(

@@ -12,6 +12,7 @@ from ..errors import InputError
 from .profile import DeviceFile, Profile
 
 HOST = "host"
+_CYCLE_A_NANOSECOND_MHZ = 1000
 _FORMAT_HELP = "The format is in docs/devices.md. `edgecc devices --json` gives the paths of files to copy."
 
 
@@ -20,13 +21,34 @@ class Device(BaseModel):
 
     name: str
     description: str
+    match: tuple[str, ...] = ()
     default_backend: str
+    core: str | None = None
+    clock_mhz: float | None = None
     ram_bytes: int | None = None
     flash_bytes: int | None = None
+    ram_address: int | None = None
+    flash_address: int | None = None
     is_host: bool = False
     """Whether it is this machine, whose profiles are timed on first use and not listed here."""
     file: str | None = None
     profiles: tuple[Profile, ...] = ()
+
+    def at_clock(self, clock_mhz: float | None) -> "Device":
+        """A microcontroller whose work takes the same cycles at another clock. None keeps its own."""
+        if clock_mhz is None:
+            if self.core and self.clock_mhz is None:
+                raise InputError(f"{self.name} has no clock of its own", "Give the board's, as in --clock 80MHz.")
+            return self
+        if self.core is None:
+            raise InputError(f"--clock is for microcontrollers, and {self.name} is none", "Leave it out.")
+        profiles = tuple(each.faster(clock_mhz / (self.clock_mhz or _CYCLE_A_NANOSECOND_MHZ)) for each in self.profiles)
+        return self.model_copy(update={"clock_mhz": clock_mhz, "profiles": profiles})
+
+    def default_unit(self, backend: str | None) -> str:
+        """That of the back end's first profile."""
+        wanted = backend or self.default_backend
+        return next((profile.unit for profile in self.profiles if profile.backend == wanted), "cpu")
 
     def profile(self, backend: str, unit: str, threads: int) -> Profile:
         """The profile for this way of running. One that the device has no evidence for is refused."""

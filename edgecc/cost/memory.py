@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import accumulate
 from math import prod
 
-from ..backend import Backend
+from ..backend import Backend, FirmwareBackend
 from ..kernels.blank import blank_constant
 from ..kernels.graph import Kernel, KernelGraph, Tensor
 from ..kernels.ops import Op
@@ -17,14 +17,21 @@ _NOT_REAL = ("int32", "int64", "bool")
 def footprint(graph: KernelGraph, backend: Backend) -> Footprint:
     """RAM is the weights, which the runtime unpacks, and the most activations that are ever alive together.
 
+    Firmware plans its own.
+
     Parameters and MACs are the model's own: the algorithm that computes a layer does not change them.
     """
-    calls = [call for kernel in graph.kernels for call in backend.schedule(_cheap_to_schedule(kernel))]
-    size_bytes = sum(map(backend.stored_bytes, calls))
+    if isinstance(backend, FirmwareBackend):
+        image = backend.image(graph)
+        size_bytes, ram_bytes = image.flash_bytes, image.ram_bytes
+    else:
+        calls = [call for kernel in graph.kernels for call in backend.schedule(_cheap_to_schedule(kernel))]
+        size_bytes = sum(map(backend.stored_bytes, calls))
+        ram_bytes = size_bytes + peak_activation_bytes(graph, calls)
     constants = {tensor for kernel in graph.kernels for tensor in _parameters_of(kernel)}
     return Footprint(
         size_bytes=size_bytes,
-        ram_bytes=size_bytes + peak_activation_bytes(graph, calls),
+        ram_bytes=ram_bytes,
         parameters=sum(tensor.size for tensor in constants),
         macs=sum(map(macs_of, graph.kernels)),
     )

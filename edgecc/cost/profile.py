@@ -62,12 +62,15 @@ class Profile(_Table):
             )
             for precision, evidence in self.precisions.items()
         }
+        changes = {"threads": scaling.threads, "precisions": precisions, "scaling": ()}
+        return self.faster(scaling.speedup).model_copy(update=changes)
+
+    def faster(self, speedup: float) -> "Profile":
         prices = {
-            family: {feature: price / scaling.speedup for feature, price in table.items()}
+            family: {feature: price / speedup for feature, price in table.items()}
             for family, table in self.prices_ns.items()
         }
-        changes = {"threads": scaling.threads, "precisions": precisions, "prices_ns": prices, "scaling": ()}
-        return self.model_copy(update=changes)
+        return self.model_copy(update={"prices_ns": prices})
 
 
 class DeviceFile(_Table):
@@ -75,9 +78,18 @@ class DeviceFile(_Table):
     name: str = Field(pattern=r"^\w[\w.+-]*$")
     """It becomes part of the default output folder's name."""
     description: str = ""
+    match: tuple[str, ...] = ()
+    """Patterns for what the hardware calls itself. `--device` refuses hardware that fits none."""
     default_backend: str
+    core: str | None = None
+    """What a microcontroller's code is generated for, such as cortex-m4."""
+    clock_mhz: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    """The clock that a microcontroller's prices are for. Without it they are cycles, and --clock is needed."""
     ram_bytes: PositiveInt | None = None
     flash_bytes: PositiveInt | None = None
+    ram_address: int | None = Field(default=None, ge=0, lt=2**32, multiple_of=1024)
+    """With `flash_address`, where `--device gdb://` loads a microcontroller."""
+    flash_address: int | None = Field(default=None, ge=0, lt=2**32, multiple_of=1024)
     profiles: tuple[Profile, ...] = Field(min_length=1)
 
     @model_validator(mode="after")

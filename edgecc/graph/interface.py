@@ -34,6 +34,7 @@ from .marks import precision_of
 from .reference import Reference
 from .rewrites.editing import remove_dead
 from .rewrites.scales import Grid
+from .states import states_of
 from .values import name_of, shape_of
 
 _RANGE_SAMPLES = 100
@@ -171,6 +172,9 @@ def _grids(model: ir.Model, graph: ir.Graph, interface: Interface, samples: Samp
     if interface.output_type:
         outputs = partial(_outputs_on, model)
         grids |= _side_grids(graph.outputs, grid_before, samples, outputs, interface.output_type, "--output-type")
+    for state, following in states_of(graph):
+        if state.name in grids and following.name in grids and grids[state.name].dtype == grids[following.name].dtype:
+            grids[state.name] = grids[following.name]
     return grids
 
 

@@ -7,6 +7,7 @@ from math import inf, prod
 from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
 from ..arrays import Array
 from ..graph.layers import LayerShape, Window
@@ -118,6 +119,10 @@ class KernelGraph:
     metadata: Mapping[str, str] = field(default_factory=dict)
     resizable_batch: bool = False
     """Whether the caller may change the first axis of the inputs."""
+    channels_last: frozenset[str] = frozenset()
+    """The inputs and outputs whose axes are not in the source's order."""
+    model: ir.Model | None = None
+    """What it was lowered from, for a back end whose runtime takes ONNX."""
 
     def without_unused_kernels(self) -> "KernelGraph":
         live, kept = set(self.outputs.values()), []

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..arrays import Array, Feed
-from ..backend import Backend
+from ..backend import Backend, FirmwareBackend, GpuBackend
 from ..errors import InputError, LoweringError
 from ..graph.marks import precision_of
 from ..graph.reference import Reference
@@ -42,7 +42,8 @@ def check_lowering(model: ir.Model, backend: Backend, path: Path, feeds: Iterabl
     assert feeds, "a check with no inputs could not fail"
     expected = list(map(Reference(model).run, feeds))
     try:
-        actual = list(map(backend.load(path).run, feeds))
+        shipped = backend.shipped(path) if isinstance(backend, FirmwareBackend) else None
+        actual = list(map((shipped.runner if shipped else backend.load(path)).run, feeds))
     except InputError as error:
         raise LoweringError(error.cause, _FAULT) from error
     _check_interface(expected[0], actual[0])
@@ -64,7 +65,12 @@ def check_lowering(model: ir.Model, backend: Backend, path: Path, feeds: Iterabl
             f"{'elements' if worst in jumping else 'range'}, and the tolerance is {tolerances[worst]:.3g}",
             _FAULT,
         )
-    return Verification(how="host_runtime", runtime=backend.runtime(), error=errors[worst], tolerance=tolerances[worst])
+    return Verification(
+        how=shipped.how if shipped else "host_equivalent" if isinstance(backend, GpuBackend) else "host_runtime",
+        runtime=shipped.runtime if shipped else backend.runtime(),
+        error=errors[worst],
+        tolerance=tolerances[worst],
+    )
 
 
 def _check_interface(expected: Feed, actual: Feed) -> None:

@@ -66,6 +66,19 @@ class TradeOff(_Record):
     built: bool
 
 
+class Firmware(_Record):
+    """What generated code needs of the firmware that it is linked into."""
+
+    core: str
+    arena_bytes: int
+    stack_bytes: int
+    constant_bytes: int
+    code_bytes: int
+    micro_operators: tuple[str, ...]
+    """Those that TFLite Micro must have to run `model.tflite` instead."""
+    micro_arena_bytes: int
+
+
 class Report(_Record):
     format: Literal[1] = 1
     verdict: Literal["met", "missed"]
@@ -79,6 +92,7 @@ class Report(_Record):
     compression_rate: float
     speedup_rate: float
     footprint: Footprint
+    firmware: Firmware | None = None
     source: SourceRecord
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]

@@ -10,7 +10,8 @@ from edgecc.kernels.graph import Tensor
 from .stages import Stage
 
 ALIGNMENT = 16
-_TRIES_PER_BUFFER = 40
+_SPARE_TRIES = 1500
+_PRECISION = 1024
 
 Owner = Tensor | Stage
 """A stage owns its scratch."""
@@ -43,11 +44,11 @@ def buffers_of(stages: Sequence[Stage], inputs: Iterable[Tensor], outputs: Itera
     """In order of birth."""
     buffers: dict[Owner, Buffer] = {each: Buffer(each, aligned(each.size), -1, -1) for each in inputs}
     for step, stage in enumerate(stages):
-        for tensor in (stage.output, *stage.temporaries):
-            buffers[tensor] = Buffer(tensor, aligned(tensor.size), step, step)
+        for tensor, size in {stage.output: stage.output.size, **stage.partial}.items():
+            buffers[tensor] = Buffer(tensor, aligned(size), step, step)
         buffers[stage] = Buffer(stage, aligned(stage.scratch_bytes), step, step)
         margin = aligned(max(call.routine.overread_bytes for call in stage.calls))
-        for tensor in (*stage.inputs, *stage.temporaries):
+        for tensor in (*stage.inputs, *stage.partial):
             buffers[tensor].last, buffers[tensor].margin = step, max(buffers[tensor].margin, margin)
     for tensor in outputs:
         buffers[tensor].last = len(stages)
@@ -58,13 +59,13 @@ def buffers_of(stages: Sequence[Stage], inputs: Iterable[Tensor], outputs: Itera
 
 
 def needs(buffers: Sequence[Buffer]) -> list[int]:
-    """The least memory in which each stage could run, were it alone."""
+    """The least memory for the inputs, and then for each stage, were it alone."""
     live = np.zeros(max(each.last for each in buffers) + 2, np.int64)
     for each in buffers:
         live[each.first + 1 : each.last + 2] += each.size
         shared = (min(each.size - lead, other.size) for other, lead in each.leads.items())
         live[each.first + 1] -= max([0, *shared])
-    return list(map(int, live[1:]))
+    return list(map(int, live))
 
 
 def place(buffers: Sequence[Buffer]) -> Arena:
@@ -72,7 +73,7 @@ def place(buffers: Sequence[Buffer]) -> Arena:
     low = trial = max([ALIGNMENT, *needs(buffers)])
     best = _within(buffers, sum(each.size + each.margin for each in buffers) + ALIGNMENT)
     assert best is not None
-    while low < best.size_bytes:
+    while best.size_bytes - low > low // _PRECISION:
         if (found := _within(buffers, trial)) is None:
             low = trial + ALIGNMENT
         else:
@@ -86,7 +87,7 @@ def _within(buffers: Sequence[Buffer], capacity: int) -> Arena | None:
     offsets: dict[Owner, int] = {}
     seen: set[tuple[int, ...]] = set()
     trail: list[tuple[dict[Buffer, int], Iterator[int]]] = [({}, _candidates(buffers[0], {}, capacity))]
-    while trail and len(seen) <= _TRIES_PER_BUFFER * len(buffers):
+    while trail and len(seen) <= len(buffers) + _SPARE_TRIES:
         (neighbours, candidates), buffer = trail[-1], buffers[len(trail) - 1]
         if (offset := next(candidates, None)) is None:
             trail.pop()
@@ -95,7 +96,11 @@ def _within(buffers: Sequence[Buffer], capacity: int) -> Arena | None:
         if len(trail) == len(buffers):
             return Arena(max(offsets[each.owner] + each.size + each.margin for each in buffers), offsets)
         following = buffers[len(trail)]
-        alive = {each: at for each, at in (neighbours | {buffer: offset}).items() if each.last >= following.first}
+        alive = {
+            each: at
+            for each, at in (neighbours | {buffer: offset}).items()
+            if each.size and each.last >= following.first
+        }
         if (state := (len(trail), *alive.values())) not in seen:
             seen.add(state)
             trail.append((alive, _candidates(following, alive, capacity)))
@@ -106,8 +111,12 @@ def _candidates(buffer: Buffer, neighbours: Mapping[Buffer, int], capacity: int)
     """Both ends of each gap, those nearest an end of the arena first."""
     if not buffer.size:
         return iter([0])
-    top = capacity - buffer.size - buffer.margin
-    barred = [(at - min(buffer.leads.get(each, buffer.size), buffer.size), at + each.size) for each, at in neighbours.items()]
-    ends = {0, top, *(end for span in barred for end in span)}
-    free = (at for at in ends if 0 <= at <= top and not any(below < at < above for below, above in barred))
+    top, start, free = capacity - buffer.size - buffer.margin, 0, set[int]()
+    barred = (
+        (at - min(buffer.leads.get(each, capacity), buffer.size), at + each.size) for each, at in neighbours.items()
+    )
+    for below, above in (*sorted(barred), (top, top)):
+        if start <= (end := min(below, top)):
+            free |= {start, end}
+        start = max(start, above)
     return iter(sorted(free, key=lambda at: (min(at, top - at), -at)))

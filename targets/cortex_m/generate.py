@@ -1,4 +1,4 @@
-"""Writing `model.c`, its header and its manifest."""
+"""Writing `model.c`, its header, its manifest and the same model for TFLite Micro."""
 
 import string
 from collections.abc import Mapping
@@ -10,6 +10,7 @@ from .arithmetic import scale_of, zero_of
 from .cores import M4, Core
 from .listing import Listing
 from .manifest import Manifest, Slot, Step
+from .micro import write_micro
 from .paths import instructions_of
 from .program import Program, plan
 from .routine import render
@@ -22,11 +23,12 @@ _LONGEST_NAME_BYTES = 1024
 def generate(
     graph: KernelGraph, path: Path, core: Core = M4, prefix: str = "model", ram_bytes: int | None = None
 ) -> Manifest:
-    return write(plan(graph, core, ram_bytes), path, prefix)
+    return write(Listing(plan(graph, core, ram_bytes)), path, prefix)
 
 
-def write(program: Program, path: Path, prefix: str) -> Manifest:
-    listing = Listing(program)
+def write(listing: Listing, path: Path, prefix: str) -> Manifest:
+    program = listing.program
+    micro_operators, micro_arena_bytes = write_micro(program.graph, path.with_name("model.tflite"))
     instructions = [0.0] * len(program.kernels)
     for call in program.calls:
         instructions[call.index] += instructions_of(call.routine, program.core)
@@ -37,6 +39,8 @@ def write(program: Program, path: Path, prefix: str) -> Manifest:
         stack_bytes=program.stack_bytes,
         constant_bytes=listing.constant_bytes,
         code_bytes=listing.code_bytes,
+        micro_operators=micro_operators,
+        micro_arena_bytes=micro_arena_bytes,
         inputs=_slots(program, program.graph.inputs),
         outputs=_slots(program, program.graph.outputs),
         kernels=tuple(
@@ -62,6 +66,7 @@ def _slots(program: Program, tensors: Mapping[str, Tensor]) -> tuple[Slot, ...]:
         Slot(
             name=name,
             shape=tensor.shape,
+            layout="channels_last" if name in program.graph.channels_last else "source",
             scale=float(scale_of(tensor)),
             zero_point=zero_of(tensor),
             offset=program.offset_of(tensor),

@@ -1,19 +1,45 @@
 """Turning any int8 kernel into those that have a routine. The C and the `.tflite` both start from these."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from math import prod
 
+import numpy as np
+
 from edgecc.graph.layers import Window
 from edgecc.kernels.compose import Composer, with_size
-from edgecc.kernels.graph import Kernel, Tensor
+from edgecc.kernels.graph import Kernel, KernelGraph, Tensor
 from edgecc.kernels.ops import Op
-from edgecc.kernels.scales import same_encoding
+from edgecc.kernels.scales import same_encoding, signed
 
-from ..tflite.legal_integers import _pool_as_convolution as pool_as_convolution
+from ..tflite.legal_integers import pool_as_convolution
 from ..tflite.legal_shapes import SHAPE_RULES
-from ..tflite.legal_windows import WINDOW_RULES, Rule
-from ..tflite.legal_windows import _as_convolution as as_convolution
-from ..tflite.schedule import _ending_in as ending_in
+from ..tflite.legal_windows import WINDOW_RULES, Rule, as_convolution
+from ..tflite.schedule import ending_in
+
+
+def legal_graph(graph: KernelGraph) -> KernelGraph:
+    kernels = (each for kernel in _with_signed_insides(graph).kernels for each in legalised(kernel))
+    return replace(graph, kernels=tuple(kernels))
+
+
+def _with_signed_insides(graph: KernelGraph) -> KernelGraph:
+    """The uint8 activations between kernels as int8, on the same real values."""
+    edges, changed = {*graph.inputs.values(), *graph.outputs.values()}, {}
+    for tensor in {each for kernel in graph.kernels for each in (*kernel.inputs, *kernel.outputs)} - edges:
+        if tensor.dtype == np.uint8 and tensor.quantization is not None and tensor.quantization.scale.size == 1:
+            encoding = signed(tensor.encoding)
+            data = None if tensor.data is None else np.asarray(tensor.data ^ np.uint8(128)).view(np.int8)
+            changed[tensor] = Tensor(tensor.name, tensor.shape, encoding.dtype, data, encoding.quantization)
+    return substituted(graph, changed)
+
+
+def substituted(graph: KernelGraph, changed: Mapping[Tensor, Tensor]) -> KernelGraph:
+    def swapped(tensors: Iterable[Tensor]) -> tuple[Tensor, ...]:
+        return tuple(changed.get(each, each) for each in tensors)
+
+    kernels = (replace(each, inputs=swapped(each.inputs), outputs=swapped(each.outputs)) for each in graph.kernels)
+    return replace(graph, kernels=tuple(kernels)) if changed else graph
 
 
 def legalised(kernel: Kernel) -> list[Kernel]:
@@ -56,10 +82,12 @@ def _reduction(composer: Composer, kernel: Kernel) -> Tensor | None:
     rows = prod(source.shape[axis] for axis in before)
     gathered = composer.transpose(source, (*before, *axes, *after))
     if not is_pool:
-        return composer.reduce(kernel.op, composer.reshape(gathered, (rows, length, -1)), [1], encoding=output.encoding)
+        columns = composer.reshape(gathered, (rows, length, -1))
+        return composer.reshape(composer.reduce(kernel.op, columns, [1], encoding=output.encoding), output.shape)
     image = composer.reshape(gathered, (1, rows, length, -1))
     op = Op.AVERAGE_POOL if kernel.op is Op.MEAN else Op.MAX_POOL
-    return composer.add(op, (image,), with_size(image.shape, 2, 1), window=Window((1, length)))
+    pooled = composer.add(op, (image,), with_size(image.shape, 2, 1), window=Window((1, length)))
+    return composer.reshape(pooled, output.shape)
 
 
 def _on_one_scale(composer: Composer, kernel: Kernel) -> Tensor | None:
@@ -67,13 +95,20 @@ def _on_one_scale(composer: Composer, kernel: Kernel) -> Tensor | None:
     return None if inputs == kernel.inputs else composer.vary(kernel, inputs)
 
 
-def _tile(composer: Composer, kernel: Kernel) -> Tensor:
-    result, shape = kernel.inputs[0], kernel.inputs[0].shape
-    for axis, size in enumerate(kernel.outputs[0].shape):
+def _requantization(composer: Composer, kernel: Kernel) -> Tensor | None:
+    (source,), output = kernel.inputs, kernel.outputs[0]
+    return source if same_encoding(source.encoding, output.encoding) else None
+
+
+def tiled(composer: Composer, kernel: Kernel) -> Tensor:
+    """A tile or a broadcast, one axis at a time."""
+    (result,), output = kernel.inputs, kernel.outputs[0]
+    shape = (1,) * (output.rank - result.rank) + result.shape
+    for axis, size in enumerate(output.shape):
         rows = composer.reshape(result, (prod(shape[:axis]), 1, -1))
         result = composer.broadcast(rows, with_size(rows.shape, 1, size // shape[axis]))
         shape = with_size(shape, axis, size)
-    return result
+    return composer.reshape(result, shape)
 
 
 RULES: dict[Op, Rule] = {
@@ -81,7 +116,8 @@ RULES: dict[Op, Rule] = {
     Op.TRANSPOSE_CONV: as_convolution,
     Op.RESIZE_NEAREST: WINDOW_RULES[Op.RESIZE_NEAREST],
     Op.REFLECT_PAD: SHAPE_RULES[Op.REFLECT_PAD],
-    Op.TILE: _tile,
+    Op.TILE: tiled,
+    Op.QUANTIZE: _requantization,
     **dict.fromkeys((Op.MEAN, Op.SUM, Op.REDUCE_MAX), _reduction),
     **dict.fromkeys((Op.MAXIMUM, Op.MINIMUM), _on_one_scale),
 }

@@ -45,7 +45,7 @@ class Statement:
 
 class Listing:
     def __init__(self, program: Program) -> None:
-        self._program = program
+        self.program = program
         self.helpers: dict[Hashable, Definition] = {}
         self.constants: dict[Hashable, Definition] = {}
         self.functions: dict[Hashable, Definition] = {}
@@ -96,13 +96,13 @@ class Listing:
 
         for text in code.helpers:
             used(self.helpers.setdefault(text, Definition("", text, "", 0)))
-        scratch = f"arena + {self._program.arena.offsets[stage]}"
+        scratch = f"arena + {self.program.arena.offsets[stage]}"
         constants = [used(self._constant(values)) for values in code.constants.values()]
         arguments = [*map(pointer, (*call.inputs, call.output)), scratch, *constants]
         return f"{used(self._function(call, code))}({', '.join(arguments)});"
 
     def _in_arena(self, place: Place) -> str:
-        return f"arena + {self._program.offset_of(place.tensor) + place.offset}"
+        return f"arena + {self.program.offset_of(place.tensor) + place.offset}"
 
     def _function(self, call: Call, code: Code) -> Definition:
         inputs = [f"const int8_t *input{number or ''}" for number in range(len(call.inputs))]

@@ -43,6 +43,9 @@ class Manifest(_Frozen):
     inputs: tuple[Slot, ...]
     outputs: tuple[Slot, ...]
     kernels: tuple[Step, ...]
+    micro_operators: tuple[str, ...]
+    micro_arena_bytes: int
+    """With the operators, what TFLite Micro needs to run `model.tflite`."""
 
     @classmethod
     def beside(cls, source: Path) -> Self:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from edgecc.kernels.graph import Kernel, Tensor
 from edgecc.kernels.ops import LAYERS, Op
@@ -47,13 +48,14 @@ class Stage:
     output: Tensor
     leads: Mapping[Tensor, int]
     """The inputs that the output may overlap, with their `Routine.lead_bytes`."""
-    temporaries: tuple[Tensor, ...] = ()
-    calls: tuple[Call, ...] = field(init=False)
+    partial: Mapping[Tensor, int] = field(default_factory=dict)
+    """The bytes that it holds of each image that never exists whole."""
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "calls", tuple(each for each in self.actions if isinstance(each, Call)))
+    @cached_property
+    def calls(self) -> tuple[Call, ...]:
+        return tuple(each for each in self.actions if isinstance(each, Call))
 
-    @property
+    @cached_property
     def scratch_bytes(self) -> int:
         return max(call.routine.scratch_bytes for call in self.calls)
 

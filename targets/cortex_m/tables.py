@@ -52,7 +52,9 @@ def is_builtin(kernel: Kernel) -> bool:
     (source,), output = kernel.inputs, kernel.outputs[0]
     if kernel.op in _FIXED_OUTPUTS:
         return (scale_of(output), zero_of(output)) == _FIXED_OUTPUTS[kernel.op] and 2**-20 < scale_of(source) < 4
-    is_linear = kernel.op in (Op.QUANTIZE, Op.RELU) or (kernel.op is Op.LEAKY_RELU and 0 < kernel.attributes["alpha"] < 1)
+    is_linear = kernel.op in (Op.QUANTIZE, Op.RELU) or (
+        kernel.op is Op.LEAKY_RELU and 0 < kernel.attributes["alpha"] < 1
+    )
     return is_linear and bool(scale_of(source) / scale_of(output) < _LARGEST_RATIO)
 
 

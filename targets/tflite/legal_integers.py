@@ -36,7 +36,7 @@ def legalise_integers(composer: Composer, kernel: Kernel) -> Tensor | None:
     if kernel.op in _ARITHMETIC:
         return _arithmetic(composer, kernel)
     if kernel.op is Op.AVERAGE_POOL and not any(map(any, needed_pads(kernel))):
-        return _pool_as_convolution(composer, kernel)
+        return pool_as_convolution(composer, kernel)
     if kernel.inputs[0].dtype == np.int8 and kernel.integer_only:
         return without_floats(composer, kernel)
     if output.dtype == np.int8 and kernel.op is Op.MATMUL and scales_suit_xnnpack(kernel):
@@ -76,7 +76,7 @@ def _without_dead_channels(kernel: Kernel) -> tuple[Tensor, Tensor, Tensor] | No
     return image, weight, bias
 
 
-def _pool_as_convolution(composer: Composer, kernel: Kernel) -> Tensor:
+def pool_as_convolution(composer: Composer, kernel: Kernel) -> Tensor:
     (image,), window = kernel.inputs, kernel.window
     assert window is not None
     channels = image.shape[3]

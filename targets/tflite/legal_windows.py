@@ -32,9 +32,14 @@ def _convolution(composer: Composer, kernel: Kernel) -> Tensor | None:
     is_dense = kernel.op is Op.CONV and kernel.window == Window() and weight.shape[3] == image.shape[3]
     if is_dense and kernel.precision is Precision.INT4:  # XNNPACK has 4-bit weights only for dense layers.
         return composer.vary(kernel, (image, composer.reshape(weight, (bias.size, -1)), bias), op=Op.DENSE, window=None)
+    return padded_first(composer, kernel)
+
+
+def padded_first(composer: Composer, kernel: Kernel) -> Tensor | None:
+    """A convolution whose padding is neither of LiteRT's two kinds."""
     if padding_of(kernel) is not None:
         return None
-    pads = needed_pads(kernel)
+    (image, weight, bias), pads = kernel.inputs, needed_pads(kernel)
     shape = [size + before + after for size, (before, after) in zip(image.shape, pads, strict=True)]
     # XNNPACK folds this into the convolution, if it runs the two with nothing between them.
     folded = kernel.precision in (Precision.FP32, Precision.FP16, Precision.INT8)
@@ -63,7 +68,7 @@ def _transposed_convolution(composer: Composer, kernel: Kernel) -> Tensor | None
     assert window is not None
     gaps = any(size < stride for size, stride in zip(window.size, window.strides, strict=True))
     if weight.shape[3] != image.shape[3] or window.dilations != (1, 1) or gaps:
-        return _as_convolution(composer, kernel)
+        return as_convolution(composer, kernel)
     tiled = tuple(size * stride for size, stride in zip(image.shape[1:3], window.strides, strict=True))
     is_constant = weight.data is not None and kernel.inputs[2].data is not None
     if window == Window(window.strides, window.strides) and output.shape[1:3] == tiled and is_constant:
@@ -73,7 +78,7 @@ def _transposed_convolution(composer: Composer, kernel: Kernel) -> Tensor | None
     spans = {1 + axis: range(pad, pad + output.shape[1 + axis]) for axis, pad in enumerate(window.pads[:2])}
     full = [(image.shape[1 + axis] - 1) * window.strides[axis] + window.size[axis] for axis in (0, 1)]
     if any(span.start < 0 or span.stop >= full[at - 1] + window.strides[at - 1] for at, span in spans.items()):
-        return _as_convolution(composer, kernel)
+        return as_convolution(composer, kernel)
     shape = (output.shape[0], max(full[0], spans[1].stop), max(full[1], spans[2].stop), output.shape[3])
     whole = composer.vary(kernel, kernel.inputs, replace(output, shape=shape), window=_unpadded(kernel))
     return composer.slice(whole, spans)
@@ -92,7 +97,7 @@ def _as_blocks(composer: Composer, kernel: Kernel) -> Tensor:
     return composer.reshape(lines, output.shape)
 
 
-def _as_convolution(composer: Composer, kernel: Kernel) -> Tensor:
+def as_convolution(composer: Composer, kernel: Kernel) -> Tensor:
     """Spread the pixels out with zeros between them, and convolve with the kernel turned half round."""
     (image, weight, bias), window = kernel.inputs, kernel.window
     assert window is not None

@@ -23,14 +23,14 @@ def schedule(kernel: Kernel) -> list[Kernel]:
     composer = Composer(kernel.origin, kernel.precision, integer_only=kernel.integer_only)
     for rule in (legalise_integers, _RULES.get(kernel.op), limit_rank):
         if rule is not None and (result := rule(composer, kernel)) is not None:
-            parts = _ending_in(composer, result, kernel.outputs[0])
+            parts = ending_in(composer, result, kernel.outputs[0])
             if kernel.attributes.get("table"):
                 parts = [replace(part, attributes={**part.attributes, "table": True}) for part in parts]
             return [each for part in parts for each in schedule(part)]
     return [kernel]
 
 
-def _ending_in(composer: Composer, result: Tensor, output: Tensor) -> list[Kernel]:
+def ending_in(composer: Composer, result: Tensor, output: Tensor) -> list[Kernel]:
     if not composer.kernels or composer.kernels[-1].outputs[0] is not result:
         composer.add(Op.RESHAPE, (result,), output.shape)
     *earlier, last = composer.kernels

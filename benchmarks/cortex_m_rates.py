@@ -1,0 +1,118 @@
+"""Fits the instructions that each term of a routine's work takes, and writes targets/cortex_m/instructions.toml.
+
+    python -m benchmarks.cortex_m_rates [CORE...]
+
+It counts seeded layers in QEMU, built by GCC at -O2. Run it after any change to a kernel, and then
+`python -m edgecc_devices.fit_cortex_m`.
+"""
+
+import math
+import sys
+import tempfile
+import tomllib
+from collections.abc import Iterator
+from importlib import resources
+from pathlib import Path
+
+import numpy as np
+import tomli_w
+from scipy.optimize import nnls
+
+from edgecc.graph.layers import Window
+from edgecc.kernels.graph import KernelGraph
+from edgecc.kernels.ops import Op
+from edgecc_targets.cortex_m import emulator_build
+from edgecc_targets.cortex_m.board.qemu import Qemu
+from edgecc_targets.cortex_m.cores import CORES, M4, Core
+from edgecc_targets.cortex_m.emulator import Emulator
+from edgecc_targets.cortex_m.generate import write
+from edgecc_targets.cortex_m.listing import Listing
+from edgecc_targets.cortex_m.paths import CALL
+from edgecc_targets.cortex_m.program import plan
+from tests.targets.cortex_m.layers import PROBABILITY, Net, feeds_for, same
+
+_GRAPHS = 4
+_LAYERS = 44
+_PULL = 0.02
+"""Towards one instruction a term, for terms that the counts say little about."""
+_FILE = Path(str(resources.files("edgecc_targets.cortex_m"))) / "instructions.toml"
+
+
+def probes(seed: int) -> KernelGraph:
+    """Layers of the sizes that small networks have."""
+    net = Net(seed)
+    for number in range(_LAYERS):
+        channels, outputs = (net.pick(4, 4, 8, 8, 8, 1) * net.between(2, 8) for _ in range(2))
+        height, width = net.between(4, 20), net.between(4, 20)
+        image = net.input(1, height, width, channels if number % 11 else net.pick(1, 3))
+        window = net.pick(same(3), same(3), same(3, 2), same(5), Window((3, 3)), Window((1, 3), pads=(0, 1, 0, 1)))
+        match number % 11:
+            case 0 | 1 | 2:
+                net.conv(image, outputs // (1 + (number % 11 == 2)), window)
+            case 3 | 4:
+                net.conv(image, outputs, Window(strides=net.pick((1, 1), (1, 1), (2, 2))))
+            case 5 | 6:
+                net.conv(image, channels, window, groups=channels)
+            case 7:
+                net.dense(net.reshape(net.slice(image, {1: range(1, 2)}), (1, -1)), outputs)
+            case 8:
+                net.pool(Op.MAX_POOL, image, net.pick(Window((2, 2), (2, 2)), same(3, 2)))
+                net.pool(Op.AVERAGE_POOL, image, net.pick(Window((2, 2), (2, 2)), Window((1, width)), same(3)))
+                net.reduce(Op.MEAN, image, [1, 2], encoding=net.pick(None, net.encoding()))
+            case 9:
+                for op in (Op.ADD, Op.MUL, net.pick(Op.PRELU, Op.MAXIMUM)):
+                    net.combined(op, image, net.input(*net.pick(image.shape, image.shape, (channels,))))
+                net.add(Op.TANH, (image,), encoding=net.encoding())
+            case 10:
+                net.add(Op.SOFTMAX, (net.input(net.pick(1, height), channels),), encoding=PROBABILITY)
+                net.transpose(image, (0, 3, 1, 2))
+                net.concat([image, image], net.pick(1, 3))
+                net.pad(image, [(0, 0), (1, 1), (1, 1), (0, 0)])
+    return net.graph()
+
+
+def counted(core: Core, seed: int, folder: Path) -> Iterator[tuple[dict[str, float], int]]:
+    graph, source = probes(seed), folder / "model.c"
+    listing = Listing(plan(graph, core))
+    write(listing, source, "model")
+    (run,) = Qemu(source, folder).run(feeds_for(graph)[:1])
+    for call in listing.program.calls:
+        yield {**call.routine.work, CALL: 1}, run.counts[call.index]
+
+
+def fitted(core: Core, folder: Path) -> dict[str, float]:
+    works, counts = zip(*(each for seed in range(_GRAPHS) for each in counted(core, seed, folder)), strict=True)
+    terms = sorted({term for work in works for term, amount in work.items() if amount})
+    shares = np.array([[work.get(term, 0) for term in terms] for work in works]) / np.array(counts)[:, None]
+    pull = _PULL * np.linalg.norm(shares, axis=0)
+    rates, _ = nnls(np.vstack([shares, np.diag(pull)]), np.concatenate([np.ones(len(counts)), pull]), maxiter=10_000)
+    errors = np.abs(shares @ rates - 1)
+    print(
+        f"{core.name}: {len(counts)} kernels; median error {np.median(errors):.1%}, 90% {np.quantile(errors, 0.9):.1%}"
+    )
+    return {term: float(f"{rate:.4g}") for term, rate in zip(terms, rates, strict=True)}
+
+
+def modelled(folder: Path) -> dict[str, float]:
+    graph, source = probes(0), folder / "model.c"
+    listing = Listing(plan(graph, M4))
+    write(listing, source, "model")
+    counts = Emulator(source, [*emulator_build.gcc(M4.name), "-O2"]).counts(feeds_for(graph)[0])
+    layers = (count for count, kernel in zip(counts, listing.program.kernels, strict=True) if kernel.layer_shape)
+    logarithms = np.log([count.cycles / count.instructions for count in layers])
+    spread = math.exp(np.quantile(np.abs(logarithms - logarithms.mean()), 0.9))
+    return {"cycles_per_instruction": round(math.exp(logarithms.mean()), 3), "spread": round(spread, 3)}
+
+
+def main(names: list[str]) -> None:
+    tables = tomllib.loads(_FILE.read_text(encoding="utf-8"))
+    with tempfile.TemporaryDirectory() as folder:
+        for name in names or CORES:
+            tables[name] = fitted(CORES[name], Path(folder))
+            if name == M4.name:
+                tables["modelled"] = modelled(Path(folder))
+    _FILE.write_text(f"# Written by benchmarks/cortex_m_rates.py.\n{tomli_w.dumps(tables)}", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

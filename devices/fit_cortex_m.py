@@ -1,0 +1,156 @@
+"""Writes the Cortex-M device files from the rows in `cortex_m_rows.csv`.
+
+    python -m edgecc_devices.fit_cortex_m
+
+The back end predicts instructions. A device's price for one is the cycles that published boards take for one, and
+nothing here is a measurement of generated code on a board.
+"""
+
+import csv
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import tomli_w
+
+from edgecc.cost.profile import DeviceFile, Evidence, Profile
+from edgecc.precision import Precision
+from edgecc_targets.cortex_m.paths import modelled_cycles_per_instruction
+
+_FOLDER = Path(__file__).parent
+_KIB, _MIB = 2**10, 2**20
+_NINETY_PERCENT = 1.645
+# Each doubt is the factor within which 90% of cases are taken to lie. They add in quadrature.
+_COUNT_DOUBT = 1.05
+_OTHER_CHIP = 1.15
+_NO_EVIDENCE = 1.4
+_FLOAT_DOUBT = 2.0
+_M55_OVER_M85 = 1.4
+_SOFT_FLOAT_CYCLES = 100
+
+Row = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    doubt: float
+    sources: frozenset[str] = frozenset()
+
+    @staticmethod
+    def of(values: Sequence[float], rows: Iterable[Row] = ()) -> "Estimate":
+        logarithms = [math.log(each) for each in values]
+        doubt = math.exp(_NINETY_PERCENT * statistics.stdev(logarithms))
+        return Estimate(math.exp(statistics.mean(logarithms)), doubt, frozenset(row["source"] for row in rows))
+
+    def times(self, other: "Estimate") -> "Estimate":
+        doubt = math.exp(math.hypot(math.log(self.doubt), math.log(other.doubt)))
+        return Estimate(self.value * other.value, doubt, self.sources | other.sources)
+
+    def widened(self, doubt: float) -> "Estimate":
+        return self.times(Estimate(1.0, doubt))
+
+    def evidence(self, assumption: str) -> Evidence:
+        low, high = round(1 / self.doubt, 2), round(self.doubt, 2)
+        return Evidence(basis="extrapolated", low=low, high=high, assumption=assumption)
+
+
+@dataclass(frozen=True)
+class Rates:
+    """Cycles for one instruction of generated code, and for one float multiply-add."""
+
+    instruction: Estimate
+    float_mac: Estimate
+    assumption: str
+
+
+def _rows(use: str, core: str) -> list[Row]:
+    with (_FOLDER / "cortex_m_rows.csv").open(encoding="utf-8", newline="") as file:
+        return [row for row in csv.DictReader(file) if (row["use"], row["core"]) == (use, core)]
+
+
+def _cycles(row: Row) -> float:
+    return float(row["latency_ms"]) * float(row["clock_mhz"]) * 1e3
+
+
+def _cycles_per(unit: str, rows: Sequence[Row]) -> Estimate:
+    return Estimate.of([_cycles(row) / float(row[unit]) for row in rows], rows)
+
+
+def _beside_the_m4(core: str) -> Estimate:
+    """The cycles that the same runtime takes for the same model, over the STM32L4R5's."""
+    on_m4 = {(row["runtime"], row["model"]): row for row in _rows("ratio", "cortex-m4")}
+    pairs = [(row, on_m4[row["runtime"], row["model"]]) for row in _rows("ratio", core)]
+    return Estimate.of([_cycles(own) / _cycles(m4) for own, m4 in pairs], (row for pair in pairs for row in pair))
+
+
+def rates() -> dict[str, Rates]:
+    cmsis = _rows("cmsis", "cortex-m4")
+    m4 = _cycles_per("modelled_cycles", cmsis).times(Estimate(*modelled_cycles_per_instruction()))
+    m4_float, m7_float = (_cycles_per("macs", _rows("float", core)) for core in ("cortex-m4", "cortex-m7"))
+    m55 = _cycles_per("instructions", _rows("cmsis", "cortex-m85")).times(Estimate(_M55_OVER_M85, _NO_EVIDENCE))
+    from_m4 = "Cycles are the Cortex-M4's, times the ratio that published runtimes show on an {}."
+    return {
+        "cortex-m0plus": Rates(
+            _cycles_per("instructions", cmsis).widened(_NO_EVIDENCE),
+            Estimate(_SOFT_FLOAT_CYCLES, _FLOAT_DOUBT),
+            "An instruction is taken to cost what one of CMSIS-NN's does on a Cortex-M4, with the fast multiplier.",
+        ),
+        "cortex-m4": Rates(
+            m4, m4_float, "Cycles are modelled, then raised by as much as CMSIS-NN exceeds the model on an STM32L4R5."
+        ),
+        "cortex-m7": Rates(m4.times(_beside_the_m4("cortex-m7")), m7_float, from_m4.format("STM32H7A3, caches on")),
+        "cortex-m33": Rates(m4.times(_beside_the_m4("cortex-m33")), m4_float, from_m4.format("STM32U575")),
+        "cortex-m55": Rates(
+            m55,
+            m7_float,
+            f"No Cortex-M55 time is published: an instruction is taken to cost {_M55_OVER_M85} times what one of "
+            "CMSIS-NN's does on a Cortex-M85, with weights and arena in fast memory.",
+        ),
+    }
+
+
+def _write(name: str, description: str, core: str, rate: Rates, doubt: float, **board: float) -> None:
+    """Without a clock, prices are cycles."""
+    cycle_ns = 1000 / board.get("clock_mhz", 1000)
+    instruction = rate.instruction.widened(_COUNT_DOUBT).widened(doubt)
+    float_ns = round(rate.float_mac.value * cycle_ns, 3)
+    baseline = f"The float source cannot run here. It is priced at {rate.float_mac.value:.1f} cycles a multiply-add."
+    profile = Profile(
+        backend="c",
+        conditions="GCC 12 at -O2.",
+        sources=tuple(sorted(instruction.sources | rate.float_mac.sources)),
+        precisions={
+            Precision.INT8: instruction.evidence(f"{rate.assumption} {baseline}"),
+            Precision.FP32: rate.float_mac.widened(_FLOAT_DOUBT).evidence(baseline),
+        },
+        prices_ns={
+            "int8": {"instructions": round(instruction.value * cycle_ns, 3)},
+            "fp32": {"macs": float_ns, "elements": float_ns},
+        },
+    )
+    fields = {"format": 1, "name": name, "description": description, "default_backend": "c", "core": core, **board}
+    device = DeviceFile.model_validate({**fields, "profiles": [profile]})
+    text = tomli_w.dumps(device.model_dump(mode="json", exclude_unset=True))
+    (_FOLDER / f"{name}.toml").write_text(f"# Written by fit_cortex_m.py.\n{text}", encoding="utf-8")
+    print(f"| `{name}` | {instruction.value:.2f} | {instruction.doubt:.2f} |")
+
+
+def main() -> None:
+    by_core = rates()
+    for core, rate in by_core.items():
+        _write(core, f"Any {core.title().replace('plus', '+')} board; give its --clock", core, rate, _OTHER_CHIP)
+    # RAM is the largest block that is in one piece, since the arena is.
+    for name, description, core, doubt, clock_mhz, ram_bytes in (
+        ("stm32l4r5", "ST STM32L4R5 (Cortex-M4)", "cortex-m4", 1.0, 120, 640 * _KIB),
+        ("stm32h743", "ST STM32H743 (Cortex-M7)", "cortex-m7", _OTHER_CHIP, 480, 512 * _KIB),
+        ("corstone-300", "Arm Corstone-300 on an MPS3 (Cortex-M55, without its NPU)", "cortex-m55", 1.0, 32, 2 * _MIB),
+    ):
+        memory = {"ram_bytes": ram_bytes, "flash_bytes": 2 * _MIB}
+        _write(name, description, core, by_core[core], doubt, clock_mhz=clock_mhz, **memory)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,138 @@
+"""The back end as the core sees it."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from importlib.metadata import version
+from pathlib import Path
+
+import onnx_ir as ir
+
+from edgecc.backend import Image, Shipped
+from edgecc.cost.memory import macs_of, peak_activation_bytes
+from edgecc.errors import InputError, Refusal
+from edgecc.kernels.graph import Kernel, KernelGraph
+from edgecc.kernels.ops import Op
+from edgecc.precision import Precision
+from edgecc.report.schema import Firmware
+
+from . import support
+from .cores import CORES, M4, Core
+from .generate import write
+from .host import HostRunner
+from .legal import legalised
+from .listing import Listing
+from .manifest import Manifest
+from .paths import instructions_of, routine_for
+from .program import Program, plan
+from .stages import is_view
+
+_PREFIX = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
+
+
+@dataclass(frozen=True)
+class CBackend:
+    core: Core = M4
+    prefix: str = "model"
+    ram_bytes: int | None = None
+
+    name = "c"
+    artifact_name = "model.c"
+
+    def configured(self, core: str | None, prefix: str, ram_bytes: int | None) -> "CBackend":
+        if core not in CORES:
+            raise InputError(
+                f"the back end 'c' has no code for {f'the core {core!r}' if core else 'this target'}",
+                f"Give --target a microcontroller, or a device file whose core is one of: {', '.join(CORES)}",
+            )
+        if not _PREFIX.fullmatch(prefix):
+            raise InputError(f"--name {prefix!r} is no C identifier", "Use a letter, then letters, digits or _.")
+        return CBackend(CORES[core], prefix, ram_bytes)
+
+    def runtime(self) -> str:
+        return f"model.c, built for this machine by zig {version('ziglang')}"
+
+    def refusals(self, model: ir.Model) -> Sequence[Refusal]:
+        return support.refusals(model)
+
+    def supports(self, node: ir.Node, precision: Precision) -> bool:
+        return precision in (Precision.INT8, Precision.FP32) and support.why_unsupported(node) is None
+
+    def algorithms(self, kernel: Kernel) -> Sequence[str]:
+        return ()
+
+    def schedule(self, kernel: Kernel) -> Sequence[Kernel]:
+        calls = legalised(kernel) if kernel.precision.is_static else [kernel]
+        return [each for each in calls if not is_view(each) and not _is_edge(each)]
+
+    def features(self, kernel: Kernel) -> Mapping[str, float]:
+        if support.why_no_routine(kernel):
+            return {"fp32.macs": macs_of(kernel), "fp32.elements": max(kernel.outputs[0].size, kernel.inputs[0].size)}
+        return {"int8.instructions": instructions_of(routine_for(kernel, self.core), self.core)}
+
+    def stored_bytes(self, kernel: Kernel) -> int:
+        if support.why_no_routine(kernel):
+            return sum(each.data.nbytes for each in kernel.inputs if each.data is not None)
+        routine = routine_for(kernel, self.core)
+        return routine.constant_bytes + routine.code_bytes
+
+    def image(self, graph: KernelGraph) -> Image:
+        return _image(self, graph)
+
+    def emit(self, graph: KernelGraph, path: Path) -> None:
+        write(_listing(self, graph), path, self.prefix)
+
+    def load(self, path: Path, threads: int = 1) -> HostRunner:
+        return HostRunner(path)
+
+    def shipped(self, path: Path) -> Shipped:
+        if "helium" in self.core.paths:  # The emulator has no Helium.
+            return Shipped(self.load(path), "host_equivalent", self.runtime())
+        from .emulator import Emulator
+
+        return Shipped(Emulator(path), "emulator", f"{self.core.name} in Unicorn {version('unicorn')}")
+
+    def described(self, path: Path) -> Firmware:
+        return Firmware.model_validate(dict(Manifest.beside(path)))
+
+
+@lru_cache(maxsize=1)
+def _listing(backend: CBackend, graph: KernelGraph) -> Listing:
+    """One graph is emitted, sized and priced in turn."""
+    return Listing(plan(graph, backend.core, backend.ram_bytes))
+
+
+def _image(backend: CBackend, graph: KernelGraph) -> Image:
+    graph = _between_edges(graph)
+    calls = [call for kernel in graph.kernels for call in backend.schedule(kernel)]
+    if any(kernel.outputs[0].dtype.kind == "f" for kernel in graph.kernels):
+        activation_bytes = peak_activation_bytes(graph, graph.kernels)
+        return Image(graph.kernels, sum(map(backend.stored_bytes, calls)), activation_bytes)
+    if any(call.outputs[0].quantization is None for call in calls):
+        program = plan(graph, backend.core, backend.ram_bytes)
+        return _image_of(program, sum(map(backend.stored_bytes, calls)))
+    listing = _listing(backend, graph)
+    return _image_of(listing.program, listing.constant_bytes + listing.code_bytes)
+
+
+def _image_of(program: Program, flash_bytes: int) -> Image:
+    return Image([call.kernel for call in program.calls], flash_bytes, program.ram_bytes)
+
+
+def _is_edge(kernel: Kernel) -> bool:
+    """Whether it converts from or to float, which is the firmware's own work."""
+    return kernel.op is Op.DEQUANTIZE or (kernel.op is Op.QUANTIZE and kernel.inputs[0].dtype.kind == "f")
+
+
+def _between_edges(graph: KernelGraph) -> KernelGraph:
+    """A graph that is only being inspected still has float inputs and outputs."""
+    edges = [kernel for kernel in graph.kernels if _is_edge(kernel)]
+    inner = {kernel.inputs[0]: kernel.outputs[0] for kernel in edges if kernel.op is Op.QUANTIZE}
+    inner |= {kernel.outputs[0]: kernel.inputs[0] for kernel in edges if kernel.op is Op.DEQUANTIZE}
+    ports = {*graph.inputs.values(), *graph.outputs.values()}
+    if not edges or len(inner) < len(edges) or not inner.keys() <= ports:
+        return graph
+    inputs, outputs = ({name: inner.get(at, at) for name, at in side.items()} for side in (graph.inputs, graph.outputs))
+    kernels = tuple(kernel for kernel in graph.kernels if not _is_edge(kernel))
+    return replace(graph, inputs=inputs, outputs=outputs, kernels=kernels)
