@@ -25,8 +25,8 @@ from .workload import has_fast_bfloat16, work_of
 
 Batch = Mapping[str, Tensor]
 
-_STEPS = {Effort.QUICK: 100, Effort.NORMAL: 600, Effort.THOROUGH: 3000}
-_WORK = {Effort.QUICK: 3e12, Effort.NORMAL: 2.5e13, Effort.THOROUGH: 1.5e14}
+_STEPS = {Effort.QUICK: 100, Effort.NORMAL: 400, Effort.THOROUGH: 3000}
+_WORK = {Effort.QUICK: 5e11, Effort.NORMAL: 4e12, Effort.THOROUGH: 4e13}
 _FEWEST_STEPS = 24
 _BATCH_SIZE = 8
 _WARM_UP_BATCHES = 6
