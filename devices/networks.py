@@ -1,10 +1,10 @@
-"""Published networks, rebuilt with random weights for the scripts that fit profiles. It needs timm."""
+"""Published networks, rebuilt with random weights for the script that fits profiles. It needs timm."""
 
 import importlib
 import runpy
 import sys
-from functools import partial
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import platformdirs
@@ -18,18 +18,29 @@ _UNNAMED = {
 
 
 def network_file(name: str, size: int, exporter: Path) -> Path:
-    """The network as ONNX, written on first use by `exporter`, which is the script `export_timm.py`."""
+    """The network as ONNX, written on first use by `exporter`, which is the script `export_timm.py`.
+
+    `resnet18+3` is timm's `resnet18` with three classes.
+    """
     path = platformdirs.user_cache_path("edgecc-benchmarks", ensure_exists=True) / f"{name}.{size}.random.onnx"
     if path.exists():
         return path
+    from .architectures import ARCHITECTURES
+
     script = runpy.run_path(str(exporter))
     with patch.object(sys, "meta_path", [script["NoTorchvision"](), *sys.meta_path]):
         timm = importlib.import_module("timm")
-    create = timm.create_model
-    if name in _UNNAMED:
-        module, generator, variant, multiplier = _UNNAMED[name]
-        generate = partial(getattr(importlib.import_module(f"timm.models.{module}"), generator), variant, multiplier)
-        create = lambda _name, **options: generate(**options)  # noqa: E731
+    create_in_timm = timm.create_model
+
+    def create(name: str, **options: Any) -> Any:
+        if name in ARCHITECTURES:
+            return ARCHITECTURES[name]()
+        if name in _UNNAMED:
+            module, generator, *arguments = _UNNAMED[name]
+            return getattr(importlib.import_module(f"timm.models.{module}"), generator)(*arguments, **options)
+        name, _, classes = name.partition("+")
+        return create_in_timm(name, num_classes=int(classes or 1000), **options)
+
     partial_path = path.with_suffix(".partial")
     arguments = [str(exporter), name, str(partial_path), "--size", str(size), "--random-weights"]
     with patch.object(sys, "argv", arguments), patch.object(timm, "create_model", create):
