@@ -1,0 +1,116 @@
+"""Convolutions of any window, and dense layers.
+
+SMLAD multiplies halfwords, and weights are stored as bytes. So two channels share a halfword as 256 * odd + even,
+which goes into one sum as it is. The low byte alone goes into the other, and the difference of the sums is 256 times
+the odd channel's. That takes one unpacking instruction for four weights, rather than two.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgecc.arrays import Array
+from edgecc.kernels.graph import Kernel
+
+from ..cores import Core
+from ..layer import Layer, raster_lead
+from ..routine import Code, Routine, render
+from .assembly import GUARD, INTRINSICS, Cursor, loads_singly
+from .requantise import Channels, Requantisation, Scheme, requantisation
+from .tiling import Tiling, best_tiling
+
+
+@dataclass(frozen=True, eq=False)
+class Packing:
+    weights: Array
+    """[sums of all groups, height, width, in]"""
+    requantisation: Requantisation
+    overlaid: bool
+    """Whether halfwords are multiplied as they are. It leaves the odd channel's sum only 24 bits."""
+
+
+def convolution(kernel: Kernel, core: Core) -> Routine | None:
+    layer = Layer(kernel)
+    if layer.shape.groups > 1 or (tiling := best_tiling(layer.shape)) is None:
+        return None
+    packing = None if layer.blank else _packing(layer, tiling)
+    if packing is None and not layer.blank:
+        return None
+    scheme = packing.requantisation.scheme if packing else Scheme.typical(layer)
+    overlaid, singly = packing is None or packing.overlaid, loads_singly(core) and tiling.pixels > 1
+    shape, is_padded = tiling.shape, any(tiling.shape.window.pads)
+
+    def code() -> Code:
+        assert packing is not None
+        values = {"tiling": tiling, "shape": shape, "scheme": scheme, "overlaid": overlaid}
+        body = render(__package__, "convolution.c", **values, weights=Cursor("r1", singly))
+        constants = {"weights": _stream(packing, tiling)}
+        if is_padded:
+            constants["padding"] = np.full(shape.in_channels, layer.input_zero, np.int8)
+        return Code(body, constants, INTRINSICS, GUARD)
+
+    step, rest = _tile_instructions(tiling, scheme, overlaid, singly)
+    head, unrolled, rounds = tiling.loop
+    work = {
+        "products": tiling.tiles * (tiling.steps * step + 3 * rounds + rest),
+        "pixels": 8 * tiling.tiles // tiling.groups,
+        **tiling.gathering,
+    }
+    group_words = tiling.channels * (1 + scheme.words) + tiling.steps * tiling.channels // 2
+    return Routine(
+        {f"dsp_conv.{name}": amount for name, amount in work.items()},
+        code,
+        code_bytes=round(4 * ((head + unrolled) * step + rest)) + _driver_bytes(tiling),
+        stack_bytes=192,
+        constant_bytes=4 * tiling.groups * group_words + is_padded * shape.in_channels,
+        scratch_bytes=tiling.scratch_bytes,
+        lead_bytes=raster_lead(shape, tiling.batch_pixels),
+    )
+
+
+def _packing(layer: Layer, tiling: Tiling) -> Packing | None:
+    channels = Channels.of(layer).take(tiling.channel_order)
+    weights, is_odd = channels.weights, np.arange(len(channels.weights)) % 2
+    fits_halfwords = not ((weights[1::2] == -128) & (weights[::2] < 0)).any()
+    for overlaid in (True, False) if fits_halfwords else (False,):
+        if (found := requantisation(channels, 8 * is_odd * overlaid)) is not None:
+            return Packing(weights, found, overlaid)
+    return None
+
+
+def _stream(packing: Packing, tiling: Tiling) -> Array:
+    """For each group in turn: where its sums start, its weights step by step, and how to requantise."""
+    weights, starts = _in_strip_order(packing.weights).astype(np.int32), packing.requantisation.starts.copy()
+    even, odd = weights[::2], weights[1::2]
+    if packing.overlaid:
+        starts[1::2] += starts[::2]
+    halves = (256 * odd + (even if packing.overlaid else even & 255)) & 0xFFFF
+    words = (halves[:, ::2] | halves[:, 1::2] << 16).reshape(tiling.groups, -1, tiling.steps).transpose(0, 2, 1)
+    parts = starts, words, packing.requantisation.constants
+    return np.concatenate([part.reshape(tiling.groups, -1) for part in parts], axis=1).astype(np.uint32)
+
+
+def _in_strip_order(weights: Array) -> Array:
+    """A column holds each row's whole words, as bytes 0, 2, 1, 3; then each row's last bytes; then perhaps a gap."""
+    count, _, width, depth = weights.shape
+    columns, whole = weights.transpose(0, 2, 1, 3), depth - depth % 4
+    words = columns[..., np.arange(whole).reshape(-1, 2, 2).transpose(0, 2, 1).ravel()]
+    joined = np.concatenate([part.reshape(count, width, -1) for part in (words, columns[..., whole:])], axis=2)
+    return np.pad(joined, ((0, 0), (0, 0), (0, joined.shape[2] % 2))).reshape(count, -1)
+
+
+def _tile_instructions(tiling: Tiling, scheme: Scheme, overlaid: bool, singly: bool) -> tuple[float, float]:
+    """In one step, and outside the steps."""
+    sums, pairs = tiling.pixels * tiling.channels, tiling.channels // 2
+    weight_loads = pairs if singly else pairs / (3 - tiling.pixels + overlaid)
+    step = sums + tiling.pixels + weight_loads + pairs * (2 - overlaid)
+    constant_loads = tiling.channels * (1 + scheme.words) if singly else 1 + tiling.channels // (4 // scheme.words)
+    overlap = 6 * bool(tiling.shape.out_channels % tiling.channels)
+    return step, constant_loads + sums * (scheme.instructions + 1 + overlaid / 2) + 6 + overlap
+
+
+def _driver_bytes(tiling: Tiling) -> int:
+    """Clang unrolls loops that GCC leaves."""
+    shape = tiling.shape
+    tap_bytes = 20 * min(shape.in_channels // 4, 16) + 8 * (shape.in_channels % 4) + 24
+    return 400 + min(tap_bytes * shape.window.size[0] * (1 + any(shape.window.pads)), 1200)

@@ -1,0 +1,41 @@
+"""Pools, four channels at a time."""
+
+import numpy as np
+
+from edgecc.graph.layers import LayerShape
+from edgecc.kernels.graph import Kernel
+from edgecc.kernels.ops import Op
+
+from ..cores import Core
+from ..layer import raster_lead
+from ..routine import Code, Routine, render
+from .assembly import GUARD, INTRINSICS
+
+_HALFWORD_TAPS = 256
+"""How many bytes can be summed in 16 bits."""
+
+
+def pool(kernel: Kernel, core: Core) -> Routine | None:
+    window, (_, height, width, channels) = kernel.window, kernel.inputs[0].shape
+    assert window is not None
+    if channels < 4 or window.dilations != (1, 1):
+        return None
+    shape, average = LayerShape(channels, channels, (height, width), window, channels), kernel.op is Op.AVERAGE_POOL
+    rows, columns = (_inside(shape, axis) for axis in range(2))
+    runs = rows * shape.output_size[1] * (-(-window.size[1] // _HALFWORD_TAPS) if average else 1)
+    amounts = {"words": (30 if average else 8) * shape.positions, "runs": 10 * runs, "taps": 5 * rows * columns}
+    return Routine(
+        {f"dsp_{kernel.op}.{name}": amount * -(-channels // 4) for name, amount in amounts.items()},
+        lambda: Code(
+            render(__package__, "pool.c", shape=shape, average=average, run=_HALFWORD_TAPS), {}, INTRINSICS, GUARD
+        ),
+        code_bytes=640,
+        stack_bytes=144,
+        lead_bytes=raster_lead(shape),
+    )
+
+
+def _inside(shape: LayerShape, axis: int) -> int:
+    """The taps along one axis that lie in the image, summed over the outputs along it."""
+    starts = np.arange(shape.output_size[axis]) * shape.window.strides[axis] - shape.window.pads[axis]
+    return int((np.minimum(starts + shape.window.size[axis], shape.input_size[axis]) - np.maximum(starts, 0)).sum())
