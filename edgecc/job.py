@@ -10,14 +10,17 @@ from typing import Any
 import onnx_ir as ir
 
 from . import plugins
-from .backend import Backend, FirmwareBackend, backend_for
+from .backend import Backend, FirmwareBackend, GpuBackend, backend_for
 from .cost.device import Device, load_device
 from .cost.model import CostModel, cost_model
+from .cost.retyping import as_taken
 from .data.load import load_samples
 from .data.preprocessing import Preprocessing, parse_preprocessing
+from .data.samples import Samples
 from .data.seeded import seeded_samples
 from .data.split import Split, split
 from .errors import InputError, UnsupportedModelError
+from .graph.half import within_half
 from .graph.load import Source, load_source
 from .graph.quantized import is_quantized, to_float
 from .graph.states import mark_states
@@ -27,6 +30,7 @@ from .kernels.lower import lower
 from .options import Effort, Limits, Options
 from .ports import ports_of
 from .precision import Precision
+from .progress import track
 from .quality.metric import Metric
 from .quality.select import choose_metric
 
@@ -34,6 +38,8 @@ Data = Path | Iterable[Any] | None
 
 _SEEDED_SAMPLES = 48
 _HURRIED_SAMPLES = 16
+_RANGE_SAMPLES = 32
+_SEEDED_RANGES = "fp16 overflow was looked for on made-up inputs only; real ones, given with --data, may reach further"
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,6 +114,7 @@ def prepare(model_path: Path, options: Options, data: Data, eval_data: Data) -> 
             raise plugins.unknown_name("pass", name, plugins.names("passes"))
 
     source = load_source(model_path, options.input_shapes, options.outputs)
+    source = replace(source, model=as_taken(source.model, backend))
     if refusals := backend.refusals(source.model):
         raise UnsupportedModelError(refusals)
     if options.interface.states or options.interface.integer_only:
@@ -115,6 +122,8 @@ def prepare(model_path: Path, options: Options, data: Data, eval_data: Data) -> 
 
     samples = _samples(source, options, data, eval_data)
     surveyed = samples.audit if samples.fit.seeded else samples.fit
+    if isinstance(backend, GpuBackend) and not is_quantized(source.model):
+        source = _within_half(source, samples.fit, backend.computes_in_half(options.precision or Precision.FP32))
     metric = choose_metric(options.metric, source.model, surveyed, held_out=(samples.select, samples.audit))
     job = Job(options, device, backend, source, samples, metric, _frozen_nodes(source.model, options.keep))
     if job.precision and job.precision.is_static and not job.has_data and not job.keeps_source_scales:
@@ -140,6 +149,15 @@ def _in_int8(options: Options, device: Device) -> Options:
         )
     interface = interface.model_copy(update={"integer_only": True, "input_type": "int8", "output_type": "int8"})
     return options.model_copy(update={"interface": interface})
+
+
+def _within_half(source: Source, samples: Samples, needed: bool) -> Source:
+    """Rescaling is exact, so it is also done where fp16 is only one of the planner's choices."""
+    model, refusals = within_half(source.model, track(samples.take(_RANGE_SAMPLES), "Finding ranges"))
+    if refusals and needed:
+        raise UnsupportedModelError(refusals, "Cut the graph before it with --outputs, or run the model in fp32.")
+    notes = [_SEEDED_RANGES] * (samples.seeded and needed)
+    return source if refusals else replace(source, model=model, notes=(*source.notes, *notes))
 
 
 def _samples(source: Source, options: Options, data: Data, eval_data: Data) -> Split:

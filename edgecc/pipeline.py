@@ -4,16 +4,18 @@ import tempfile
 from pathlib import Path
 
 from .graph.interface_batch import save_onnx
-from .job import Data, Job, prepare
+from .job import Data, prepare
 from .options import Options
 from .output import OutputFolder
 from .progress import stage
-from .quality.accuracy import Accuracy
 from .report.assemble import assemble
 from .report.schema import GRAPH_FILE, Report
+from .search.meter import Meter, meter_for
+from .search.outcome import salvage, search_and_audit
 from .search.outlook import Outlook
 from .search.strategy import Search
-from .search.workbench import Attempt, Workbench
+from .search.workbench import Workbench
+from .transport.protocol import DeviceError
 
 
 def compile_model(model_path: Path, options: Options, data: Data, eval_data: Data, output: Path) -> Report:
@@ -26,22 +28,24 @@ def compile_model(model_path: Path, options: Options, data: Data, eval_data: Dat
     if outlook.hopeless:
         job = job.hurried()
 
-    with folder.staging() as staged, tempfile.TemporaryDirectory(dir=staged.parent) as scratch:
-        workbench = Workbench(job, Path(scratch))
+    with meter_for(job) as meter, folder.staging() as staged, tempfile.TemporaryDirectory(dir=staged.parent) as scratch:
+        workbench = Workbench(meter, Path(scratch))
         search = Search(job, workbench)
-        attempt, accuracy, overruled = _audited(job, search, workbench)
-        verified = workbench.verify(attempt)
-        report = assemble(job, outlook, search, attempt, accuracy, verified, workbench.source_cost, overruled)
+        try:
+            outcome = search_and_audit(search, workbench)
+        except DeviceError as fault:
+            if search.last_built is None:
+                raise
+            outcome = salvage(search, Workbench(Meter(job), Path(scratch)), fault)
 
-        for file in list(attempt.path.parent.iterdir()):
+        report = assemble(job, outlook, outcome)
+        if report.artifact != GRAPH_FILE:
+            save_onnx(outcome.attempt.model, staged / GRAPH_FILE)
+        for file in list(outcome.attempt.path.parent.iterdir()):
             file.rename(staged / file.name)
-        save_onnx(attempt.model, staged / GRAPH_FILE)
-        return folder.publish(staged, report)
+        report = folder.publish(staged, report)
 
-
-def _audited(job: Job, search: Search, workbench: Workbench) -> tuple[Attempt, Accuracy, int]:
-    """The best artifact that the audit accepts, its accuracy, and how many bolder ones the audit turned down."""
-    attempt, overruled = search.best(), 0
-    while (accuracy := workbench.audit(attempt)).high > job.limits.max_drop and (safer := search.safer_than(attempt)):
-        attempt, overruled = safer, overruled + 1
-    return attempt, accuracy, overruled
+    if outcome.fault is not None:
+        kept = f"The compression done so far is in {report.folder}; `edgecc profile` can time it."
+        raise DeviceError(outcome.fault.cause, f"{outcome.fault.way_out} {kept}".strip())
+    return report

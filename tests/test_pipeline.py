@@ -10,6 +10,7 @@ import edgecc
 from edgecc.cost.device import load_device
 from edgecc.cost.model import cost_model
 from edgecc.graph.layers import layers_of
+from edgecc.search.meter import Meter
 from edgecc.search.workbench import Workbench
 from tests.networks import Network
 from tests.shared import shared_path
@@ -121,12 +122,12 @@ def test_timings_correct_a_cost_model_that_is_wrong(compile_example, plain, monk
         return cost_model(load_device("pixel7"), backend, *rest)
 
     def timed(self, kernels, path):
-        latency = self._job.cost.latency(kernels.kernels)
+        latency = self.job.cost.latency(kernels.kernels)
         ms = wrong_by * latency.high_ms
         return latency.model_copy(update={"ms": ms, "high_ms": ms, "basis": "measured"})
 
     monkeypatch.setattr("edgecc.job.cost_model", phone)
-    monkeypatch.setattr(Workbench, "_latency", timed)
+    monkeypatch.setattr(Meter, "latency", timed)
     report = compile_example("host", budget=budget(plain, 0.6 * wrong_by), precision="fp32", passes="prune", max_drop=9)
     assert (report.verdict, report.latency.basis) == ("met", "measured")
     assert 0.88 < report.latency.ms / report.options.limits.budget_ms <= 1

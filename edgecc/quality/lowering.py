@@ -40,14 +40,27 @@ def check_lowering(model: ir.Model, backend: Backend, path: Path, feeds: Iterabl
     """Raises LoweringError unless every output is within tolerance on every feed."""
     feeds = list(feeds)
     assert feeds, "a check with no inputs could not fail"
-    expected = list(map(Reference(model).run, feeds))
     try:
         shipped = backend.shipped(path) if isinstance(backend, FirmwareBackend) else None
         actual = list(map((shipped.runner if shipped else backend.load(path)).run, feeds))
     except InputError as error:
         raise LoweringError(error.cause, _FAULT) from error
+    error, tolerance = check_outputs(model, path.name, feeds, actual)
+    return Verification(
+        how=shipped.how if shipped else "host_equivalent" if isinstance(backend, GpuBackend) else "host_runtime",
+        runtime=shipped.runtime if shipped else backend.runtime(),
+        error=error,
+        tolerance=tolerance,
+    )
+
+
+def check_outputs(
+    model: ir.Model, subject: str, feeds: Sequence[Feed], actual: Sequence[Feed], finest: Precision = Precision.FP32
+) -> tuple[float, float]:
+    """The worst output's error and tolerance. `finest` is the best arithmetic that computed `actual`."""
+    expected = list(map(Reference(model).run, feeds))
     _check_interface(expected[0], actual[0])
-    stated = max((TOLERANCES[precision_of(node)] for node in model.graph), default=TOLERANCES[Precision.FP32])
+    stated = max(TOLERANCES[each] for each in (finest, *map(precision_of, model.graph)))
     jumping = _jumping_outputs(model)
     errors = _errors(expected, actual, jumping, stated)
     tolerances = dict.fromkeys(errors, stated)
@@ -59,18 +72,14 @@ def check_lowering(model: ir.Model, backend: Backend, path: Path, feeds: Iterabl
                 if name in names and np.isfinite(drift):
                     tolerances[name] = max(tolerances[name], stated + _DRIFT_MARGIN * drift)
     worst = max(errors, key=lambda name: errors[name] / tolerances[name])
-    if errors[worst] > tolerances[worst]:
+    error, tolerance = errors[worst], tolerances[worst]
+    if error > tolerance:
         raise LoweringError(
-            f"{path.name} does not compute what its graph says: output {worst!r} is off by {errors[worst]:.3g} of its "
-            f"{'elements' if worst in jumping else 'range'}, and the tolerance is {tolerances[worst]:.3g}",
+            f"{subject} does not compute what its graph says: output {worst!r} is off by {error:.3g} of its "
+            f"{'elements' if worst in jumping else 'range'}, and the tolerance is {tolerance:.3g}",
             _FAULT,
         )
-    return Verification(
-        how=shipped.how if shipped else "host_equivalent" if isinstance(backend, GpuBackend) else "host_runtime",
-        runtime=shipped.runtime if shipped else backend.runtime(),
-        error=errors[worst],
-        tolerance=tolerances[worst],
-    )
+    return error, tolerance
 
 
 def _check_interface(expected: Feed, actual: Feed) -> None:

@@ -1,47 +1,37 @@
 """Making the report from what the search found."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 
 from ..backend import FirmwareBackend
-from ..cost.footprint import Footprint
-from ..cost.latency import Latency
 from ..graph.states import states_of
 from ..job import Job
 from ..ports import ports_of
 from ..quality.accuracy import Accuracy
 from ..search.choices import Algorithm, Choice, Drop, Region, Width
+from ..search.outcome import Outcome, Point
 from ..search.outlook import Outlook
-from ..search.strategy import Search
 from ..search.workbench import Attempt
 from .advice import advise
-from .schema import Change, Miss, Report, SourceRecord, TradeOff, Verification
+from .schema import Change, Miss, Report, SourceRecord, TradeOff
 
 _PACKAGES = ("edgecc", "onnx", "onnx-ir", "onnxruntime", "numpy", "torch")
 
 
-def assemble(
-    job: Job,
-    outlook: Outlook,
-    search: Search,
-    attempt: Attempt,
-    accuracy: Accuracy,
-    verified: Verification,
-    source_cost: tuple[Latency, Footprint],
-    overruled: int,
-) -> Report:
-    source_latency, source_footprint = source_cost
-    missed = tuple(_misses(job, attempt, accuracy))
-    trade_offs = _trade_offs(search, attempt)
+def assemble(job: Job, outlook: Outlook, outcome: Outcome) -> Report:
+    attempt, (source_latency, source_footprint) = outcome.attempt, outcome.source_cost
+    missed = tuple(_misses(job, attempt, outcome.accuracy))
+    trade_offs = _trade_offs(outcome.points)
     return Report(
-        verdict="missed" if missed else "met",
+        verdict="missed" if missed or outcome.fault else "met",
         missed=missed,
+        device_fault=None if outcome.fault is None else outcome.fault.cause,
         target=job.device.name,
         backend=job.backend.name,
         artifact=job.backend.artifact_name,
         latency=attempt.latency,
-        accuracy=accuracy,
-        verified=verified,
+        accuracy=outcome.accuracy,
+        verified=outcome.verified,
         compression_rate=_ratio(source_footprint.parameters, attempt.footprint.parameters),
         speedup_rate=_ratio(source_latency.ms, attempt.latency.ms),
         footprint=attempt.footprint,
@@ -60,7 +50,7 @@ def assemble(
         changes=tuple(map(_change, attempt.plan)),
         trade_offs=trade_offs,
         advice=tuple(advise(job, outlook, attempt, missed, trade_offs)),
-        notes=tuple(_notes(job, attempt, overruled)),
+        notes=tuple(_notes(job, outcome)),
         options=job.options,
         versions={name: version(name) for name in _PACKAGES},
     )
@@ -99,13 +89,11 @@ def _change(choice: Choice) -> Change:
     return Change.model_validate({"technique": choice.technique, "what": what, "damage": choice.damage, **place})
 
 
-def _trade_offs(search: Search, chosen: Attempt) -> tuple[TradeOff, ...]:
+def _trade_offs(found: Sequence[Point]) -> tuple[TradeOff, ...]:
     """The points that no other point beats on both speed and accuracy. Built ones are not pushed out by guesses."""
-    built = [(each.price, each.high_drop, True) for each in search.attempts]
-    guessed = [(price, drop, False) for price, drop in search.unbuilt_points(chosen)]
     points = [
-        TradeOff(latency_ms=price.ms, size_bytes=round(price.size_bytes), drop=drop, built=is_built)
-        for price, drop, is_built in built + guessed
+        TradeOff(latency_ms=each.price.ms, size_bytes=round(each.price.size_bytes), drop=each.drop, built=each.built)
+        for each in found
     ]
 
     def beaten(point: TradeOff) -> bool:
@@ -117,10 +105,12 @@ def _trade_offs(search: Search, chosen: Attempt) -> tuple[TradeOff, ...]:
     return tuple(front) if len(front) > 1 else ()
 
 
-def _notes(job: Job, attempt: Attempt, overruled: int) -> Iterator[str]:
+def _notes(job: Job, outcome: Outcome) -> Iterator[str]:
+    attempt, overruled = outcome.attempt, outcome.overruled
+    yield from outcome.timing_notes
     if not job.options.interface.resizable_batch:
         yield from job.source.notes
-    if not job.device.is_host:
+    if attempt.latency.basis in ("fitted", "extrapolated"):
         yield from job.cost.assumptions(kernel.precision for kernel in attempt.kernels.kernels)
     for state, following in states_of(job.source.model.graph):
         yield f"{following.name!r} is taken to be the next {state.name!r}, so they share one scale (see --state)"

@@ -83,6 +83,8 @@ class Report(_Record):
     format: Literal[1] = 1
     verdict: Literal["met", "missed"]
     missed: tuple[Miss, ...] = ()
+    device_fault: str | None = None
+    """Why the attached device could not finish measuring. The verdict is then `missed`, and the latency predicted."""
     target: str
     backend: str
     artifact: str

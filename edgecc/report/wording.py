@@ -60,6 +60,8 @@ def setting_text(report: Report) -> str:
 def verdict_text(report: Report) -> str:
     """Only a measured latency "meets" a budget."""
     measured, budget_ms = report.latency.basis == "measured", report.options.limits.budget_ms
+    if report.device_fault is not None:
+        return f"not measured: {report.device_fault}"
     if report.verdict == "missed":
         only_predicted = not measured and all(miss.limit == "budget_ms" for miss in report.missed)
         limits = " and ".join(_LIMITS[miss.limit][0] for miss in report.missed)
@@ -67,6 +69,17 @@ def verdict_text(report: Report) -> str:
     if budget_ms is None:
         return "meets every limit"
     return f"{'meets' if measured else 'predicted to meet'} the {format_ms(budget_ms)} budget"
+
+
+def firmware_lines(report: Report) -> list[str]:
+    if (needs := report.firmware) is None:
+        return []
+    return [
+        f"RAM is {needs.arena_bytes:,} bytes of arena and at most {needs.stack_bytes:,} of stack; "
+        f"flash is {needs.constant_bytes:,} bytes of constants and at most {needs.code_bytes:,} of code",
+        f"in TFLite Micro, model.tflite takes an arena of {needs.micro_arena_bytes:,} bytes and the operators "
+        + ", ".join(needs.micro_operators),
+    ]
 
 
 def verified_text(report: Report) -> str:

@@ -6,6 +6,8 @@ Cheap remedies come first. Exact rewrites are tried before lower precision, and 
 import math
 from functools import cached_property
 
+import onnx_ir as ir
+
 from ..job import Job
 from ..options import Effort
 from ..precision import Precision
@@ -27,6 +29,8 @@ _STRUCTURAL_BUILDS = {Effort.QUICK: 2, Effort.NORMAL: 3, Effort.THOROUGH: 5}
 _AIM = 0.85
 # Two timings of one file differ by about this much.
 _TIMING_MARGIN = 0.02
+# Real weights may need a rescaling kernel or two that a rehearsal's do not, and building again takes minutes.
+_REHEARSAL_MARGIN = 0.01
 _NEARLY_USED = 0.94
 _FIRST_DAMAGE_PER_POINT = 0.02
 _RUINOUS_DAMAGE_PER_POINT = 0.25
@@ -41,6 +45,8 @@ class Search:
         self._kinds_tried: Kinds = ()
         self.attempts: list[Attempt] = []
         self.curve = DropCurve()
+        self.last_built: tuple[Plan, ir.Model] | None = None
+        """The latest lossy model, noted before any device is asked about it."""
 
     def best(self) -> Attempt:
         """The artifact that best meets the job's goal or, if none meets it, the nearest."""
@@ -151,7 +157,7 @@ class Search:
 
     def _settle(self, kinds: Kinds, ceilings: Price) -> tuple[Plan, bool]:
         """A plan whose real price nearly uses the limits, found on rehearsals, and whether it is inside them."""
-        margin = _TIMING_MARGIN if self._job.device.is_host else 0.0
+        margin = _TIMING_MARGIN * self._workbench.meter.is_noisy + _REHEARSAL_MARGIN * (Kind.FORM in kinds)
         ceilings = ceilings._replace(high_ms=ceilings.high_ms * (1 - margin))
         tie_break = {"size_bytes" if math.isfinite(ceilings.high_ms) else "ms": _TIE_BREAK}
         goal = Goal(Price(damage=1.0, **tie_break), ceilings)
@@ -192,7 +198,10 @@ class Search:
     def _attempt(self, plan: Plan) -> Attempt:
         if known := self._known(plan):
             return known
-        attempt = self._workbench.make(plan, self._builder.build(plan) if plan.choices else self._job.float_model)
+        model = self._builder.build(plan) if plan.choices else self._job.float_model
+        if _is_lossy(plan):
+            self.last_built = plan, model
+        attempt = self._workbench.make(plan, model)
         if _is_lossy(plan):
             self._workbench.verify(attempt)  # A fault of ours must not pass for damage.
             attempt = self._workbench.scored(attempt)

@@ -1,0 +1,64 @@
+"""Where an artifact's latency comes from: the device itself if one is attached, and otherwise its cost model."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import onnx_ir as ir
+
+from ..arrays import Feed
+from ..backend import executed
+from ..cost.latency import Latency
+from ..job import Job
+from ..kernels.graph import KernelGraph
+from ..progress import stage
+from ..quality.lowering import check_lowering
+from ..report.schema import Verification
+from ..transport.checking import check_on_device
+from ..transport.connect import connect
+from ..transport.protocol import Setting, Transport
+
+
+@dataclass
+class Meter:
+    job: Job
+    transport: Transport | None = None
+    notes: dict[Path, tuple[str, ...]] = field(default_factory=dict)
+    """What the device said of each artifact's timing, such as that it was throttled."""
+
+    @property
+    def is_noisy(self) -> bool:
+        """Whether two readings of one artifact may differ."""
+        return self.transport is not None and self.job.options.device != "qemu"
+
+    def latency(self, kernels: KernelGraph, path: Path) -> Latency:
+        job = self.job
+        if self.transport is None:
+            return job.cost.latency(executed(kernels, job.backend))
+        with stage("Timing"):
+            (timed,) = self.transport.time(job.backend, [path], self._setting)
+        self.notes[path] = timed.notes
+        return timed.latency
+
+    def check(self, model: ir.Model, path: Path, feeds: Sequence[Feed], *, on_device: bool) -> Verification:
+        """The lowering check: here and, if that is asked for and one is attached, on the device."""
+        with stage("Verifying"):
+            if on_device and self.transport is not None:
+                return check_on_device(self.transport, model, self.job.backend, path, feeds, self._setting)
+            return check_lowering(model, self.job.backend, path, feeds)
+
+    @property
+    def _setting(self) -> Setting:
+        return Setting(self.job.options.threads, self.job.options.unit)
+
+
+@contextmanager
+def meter_for(job: Job) -> Iterator[Meter]:
+    """Connects at once, so that a missing or wrong device is told before any slow work."""
+    uri = job.options.device or ("local" if job.device.is_host else None)
+    if uri is None:
+        yield Meter(job)
+    else:
+        with connect(uri, job.device) as transport:
+            yield Meter(job, transport)
