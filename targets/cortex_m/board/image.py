@@ -71,7 +71,7 @@ def build(
         "harness.c": render(
             __package__, "harness.c", manifest=manifest, counter=counter, debugged=debugged, stack_bytes=stack_bytes
         ),
-        "hook.h": "#include <stdint.h>\nvoid harness_mark(uint32_t kernel);\n",
+        "hook.h": 'void harness_mark(unsigned kernel) __asm__("harness_mark");\n',
     }
     for name, text in files.items():
         (folder / name).write_text(text, encoding="ascii")
@@ -88,7 +88,7 @@ def _compile(command: Sequence[str | Path], folder: Path, source: Path) -> None:
         return
     if overflows := [line.split(": ")[-1] for line in result.stderr.splitlines() if "overflowed by" in line]:
         raise TooLargeError(f"{source} and its test harness do not fit: {'; '.join(overflows)}")
-    way_out = f"It takes {tools.GCC} 10 or later, with newlib. {tools.how_to_install(tools.GCC)}"
+    way_out = f"Check that {tools.GCC} is recent and has newlib. {tools.how_to_install(tools.GCC)}"
     raise InputError(f"cannot build {source}:\n{result.stderr.strip()[:4000]}", way_out)
 
 

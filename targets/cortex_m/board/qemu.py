@@ -58,7 +58,7 @@ class Qemu:
     ) -> None:
         self._manifest = Manifest.beside(source)
         self._folder = folder
-        machine = MACHINES[self._manifest.core]
+        self.machine = machine = MACHINES[self._manifest.core]
         self._command = [*machine.command(), "-semihosting-config", "enable=on,target=native"]
         self.elf = build(source, folder, machine.memory, machine.counter, flags=flags, compiler=compiler)
 
@@ -69,7 +69,9 @@ class Qemu:
         (self._folder / "samples.bin").write_bytes(b"".join(map(self._arena, feeds)))
         ended = tools.call([*self._command, "-kernel", self.elf.name], self._folder, limit_s)
         if ended.returncode:
-            raise InputError(f"{tools.QEMU} failed:\n{ended.stderr.strip()}", "It takes QEMU 7.2 or later.")
+            raise InputError(
+                f"{tools.QEMU} failed:\n{ended.stderr.strip()}", f"It needs the machine {self.machine.name}."
+            )
         stream = io.BytesIO(results.read_bytes())
         return [self._read(stream) for _ in feeds]
 

@@ -23,7 +23,7 @@ _PARENT = __name__.rsplit(".", 2)[0]
 
 
 def code_of(template: str, constants: Mapping[str, Array], /, **values: Any) -> Code:
-    helpers = (render(_PARENT, "helium/copying.c"),)
+    helpers = (render(_PARENT, "helium/helpers.c"),)
     return Code(render(_PARENT, f"helium/{template}.c", **values), constants, helpers, _GUARD)
 
 

@@ -1,0 +1,121 @@
+"""Running `model.c` on a board, through its GDB server."""
+
+from pathlib import Path
+
+import numpy as np
+from elftools.elf.elffile import ELFFile
+
+from edgecc.arrays import Feed
+from edgecc.transport.protocol import DeviceError
+
+from ..manifest import Manifest
+from .image import Counter, Memory, Run, TooLargeError, build, read_record, record_bytes
+from .remote import RefusalError, Remote
+
+CYCLE_COUNTER = Counter(0xE000_1004)
+"""DWT_CYCCNT."""
+LEAST_RUN_LIMIT_S = 20.0
+
+_CPUID = 0xE000_ED00
+_CORES_BY_PART = {
+    0xC20: "cortex-m0",
+    0xC23: "cortex-m3",
+    0xC24: "cortex-m4",
+    0xC27: "cortex-m7",
+    0xC60: "cortex-m0plus",
+    0xD20: "cortex-m23",
+    0xD21: "cortex-m33",
+    0xD22: "cortex-m55",
+}
+_THUMB_STATE = 1 << 24
+_SLOWEST_INSTRUCTIONS_A_SECOND = 250_000
+"""A board that has just been reset may run at 1 MHz."""
+_CHECK_MEMORY = "Give its addresses in the device file, or in the URI as ?ram=0x24000000&flash=0x08000000."
+_MARK = b"edgecc\xa5\x5a"
+
+
+def core_of(remote: Remote) -> str:
+    cpuid = int.from_bytes(remote.read(_CPUID, 4), "little")
+    return _CORES_BY_PART.get(cpuid >> 4 & 0xFFF, f"core with the CPUID {cpuid:#010x}")
+
+
+def reset(remote: Remote) -> None:
+    """So that the board's own firmware leaves no interrupt, DMA or memory protection behind."""
+    remote.monitor("reset halt")
+
+
+class Debugger:
+    """Builds a `model.c` in `folder`, and loads it: into flash if `memory` has any, and else into RAM."""
+
+    def __init__(self, remote: Remote, source: Path, folder: Path, memory: Memory) -> None:
+        self._remote, self._manifest, self._in_flash = remote, Manifest.beside(source), memory.flash is not None
+        self._registers = remote.register_numbers()
+        if not {"pc", "xpsr"} <= self._registers.keys():
+            raise DeviceError(f"{remote.name} does not describe a Cortex-M's registers")
+        try:
+            elf = build(source, folder, memory, CYCLE_COUNTER, debugged=True)
+        except TooLargeError as error:
+            way_out = "Add ?flash to the URI to run from flash. That erases the board's own firmware."
+            raise DeviceError(
+                error.cause, "Compile with a lower --ram or --flash." if self._in_flash else way_out
+            ) from error
+        with elf.open("rb") as file:
+            self._load(ELFFile(file), memory)
+
+    def run(self, feed: Feed, runs: int = 1) -> Run:
+        """The last of so many runs in a row. Only the first is sure to see the feed, as a run may overwrite it."""
+        remote, manifest, arena = self._remote, self._manifest, self._symbols["harness_arena"]
+        for slot in manifest.inputs:
+            remote.write(arena + slot.offset, feed[slot.name].tobytes())
+        remote.write(self._symbols["harness_record"], bytes(record_bytes(manifest)))
+        remote.write(self._symbols["harness_runs"], runs.to_bytes(4, "little"))
+        remote.set_register(self._registers["xpsr"], _THUMB_STATE)
+        remote.set_register(self._registers["pc"], self._symbols["harness_start"] & ~1)
+        work_s = runs * sum(step.instructions for step in manifest.kernels) / _SLOWEST_INSTRUCTIONS_A_SECOND
+        remote.run_to(self._symbols["harness_stop"] & ~1, LEAST_RUN_LIMIT_S + work_s, in_flash=self._in_flash)
+        counts, stack_bytes = read_record(
+            remote.read(self._symbols["harness_record"], record_bytes(manifest)), manifest
+        )
+        if any(remote.read(self._symbols["harness_runs"], 4)):
+            raise DeviceError("the board stopped before the model had run", "Check that no watchdog resets it.")
+        if manifest.kernels and not any(counts):
+            raise DeviceError(
+                f"the core behind {remote.name} has no cycle counter, so nothing can be measured on it",
+                "If it is an emulator, use --device qemu for a count of instructions.",
+            )
+        outputs = {
+            slot.name: np.frombuffer(remote.read(arena + slot.offset, slot.size_bytes), np.int8).reshape(slot.shape)
+            for slot in manifest.outputs
+        }
+        return Run(outputs, counts, stack_bytes)
+
+    def _load(self, elf: ELFFile, memory: Memory) -> None:
+        remote = self._remote
+        self._symbols = {each.name: each["st_value"] for each in elf.get_section_by_name(".symtab").iter_symbols()}
+        start, program = self._symbols["harness_vectors"], b""
+        for section in map(elf.get_section_by_name, (".vectors", ".text", ".rodata")):
+            if section is not None:
+                program = program.ljust(section["sh_addr"] - start, b"\0") + section.data()
+        variables = elf.get_section_by_name(".bss")
+        last = variables["sh_addr"] + variables["sh_size"] - len(_MARK)
+        reset(remote)
+        self._write_checked(last, _MARK, memory)
+        if self._in_flash:
+            remote.write_flash(start, program)
+            reset(remote)
+            if remote.read(start, len(program)) != program:
+                raise DeviceError(f"the flash at {start:#010x} does not hold what was written", _CHECK_MEMORY)
+        else:
+            self._write_checked(start, program, memory)
+
+    def _write_checked(self, address: int, data: bytes, memory: Memory) -> None:
+        lacking = (
+            f"the board lacks RAM that the image needs, from {memory.ram.start:#010x} to {address + len(data):#010x}"
+        )
+        try:
+            self._remote.write(address, data)
+            kept = self._remote.read(address, len(data)) == data
+        except RefusalError as error:
+            raise DeviceError(lacking, _CHECK_MEMORY) from error
+        if not kept:
+            raise DeviceError(lacking, _CHECK_MEMORY)

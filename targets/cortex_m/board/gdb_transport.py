@@ -1,0 +1,133 @@
+"""`--device gdb://HOST:PORT`: a board behind OpenOCD, pyOCD or J-Link, timed by its own cycle counter."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import parse_qsl, urlsplit
+
+import numpy as np
+
+from edgecc.arrays import Feed
+from edgecc.backend import Backend
+from edgecc.cost.device import Device
+from edgecc.transport.protocol import Computed, DeviceError, Setting, Timed
+from edgecc.transport.timing import Timing
+
+from ..manifest import Manifest
+from .debugger import Debugger, core_of, reset
+from .image import Memory
+from .profiling import build_folder, built_with, checked_run, layer_times, microcontroller
+from .remote import Remote, connected
+
+_FORM = "Write it as gdb://HOST:PORT, with any of ?ram=ADDRESS, ?flash and ?flash=ADDRESS joined by &."
+_SRAM_REGION = 0x2000_0000
+_UNKNOWN_SIZE_BYTES = 2**24
+_VECTOR_ALIGNMENT = 1024
+_WARM_RUNS = 5
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str
+    port: int
+    ram: int | None
+    flash: int | None
+    may_flash: bool
+    """Writing the flash destroys the board's own firmware, so it has to be asked for."""
+
+    @staticmethod
+    def of(uri: str) -> "Address":
+        try:
+            parts = urlsplit(uri)
+            host, port, options = parts.hostname, parts.port, dict(parse_qsl(parts.query, keep_blank_values=True))
+            ram, flash = (int(options[name], 0) if options.get(name) else None for name in ("ram", "flash"))
+        except ValueError as error:
+            raise DeviceError(f"cannot read the device {uri!r}: {error}", _FORM) from error
+        if not host or not port or parts.path.strip("/") or options.keys() - {"ram", "flash"}:
+            raise DeviceError(f"cannot read the device {uri!r}", _FORM)
+        if any(each is not None and each not in range(0, 2**32, _VECTOR_ALIGNMENT) for each in (ram, flash)):
+            raise DeviceError(f"an address in {uri!r} is not a 32-bit multiple of {_VECTOR_ALIGNMENT}")
+        return Address(host, port, ram, flash, "flash" in options)
+
+
+@contextmanager
+def attach(uri: str, device: Device | None) -> Iterator["GdbTransport"]:
+    address, target = Address.of(uri), microcontroller("gdb://", device)
+    if target.core == "cortex-m0plus":
+        raise DeviceError("a cortex-m0plus has no cycle counter", "Use --device qemu for a count of instructions.")
+    with connected(address.host, address.port) as remote:
+        if (core := core_of(remote)) != target.core:
+            raise DeviceError(
+                f"the board behind {remote.name} is a {core}, and {target.name} is a {target.core}",
+                "Compile for the board that is attached.",
+            )
+        try:
+            yield GdbTransport(remote, target, _memory(remote, target, address))
+        finally:
+            with suppress(DeviceError):
+                reset(remote)
+
+
+def _memory(remote: Remote, device: Device, address: Address) -> Memory:
+    """The URI goes before the device file, and that before the architecture's RAM and the server's first flash."""
+    ram = next(each for each in (address.ram, device.ram_address, _SRAM_REGION) if each is not None)
+    ram_addresses = range(ram, ram + (device.ram_bytes or _UNKNOWN_SIZE_BYTES))
+    if not address.may_flash:
+        return Memory(ram_addresses)
+    listed = (region.addresses.start for region in remote.flash_regions())
+    flash = next((each for each in (address.flash, device.flash_address, *listed) if each is not None), None)
+    if flash is None:
+        raise DeviceError(f"{remote.name} does not say where the flash is", "Give it, as in ?flash=0x08000000.")
+    return Memory(ram_addresses, range(flash, flash + (device.flash_bytes or _UNKNOWN_SIZE_BYTES)))
+
+
+@dataclass(frozen=True)
+class GdbTransport:
+    remote: Remote
+    device: Device
+    memory: Memory
+
+    @property
+    def model(self) -> str:
+        return str(self.device.core)
+
+    @property
+    def target(self) -> str:
+        return self.device.name
+
+    def time(self, backend: Backend, artifacts: Sequence[Path], setting: Setting) -> list[Timed]:
+        return [self._timed(backend, artifact, setting) for artifact in artifacts]
+
+    def run(self, backend: Backend, artifact: Path, feeds: Sequence[Feed], setting: Setting) -> Computed:
+        with build_folder(backend, artifact, self.device, setting) as folder:
+            board, runtime = Debugger(self.remote, artifact, folder, self.memory), self._runtime(folder)
+        return Computed(tuple(board.run(feed).outputs for feed in feeds), runtime)
+
+    def _timed(self, backend: Backend, artifact: Path, setting: Setting) -> Timed:
+        with build_folder(backend, artifact, self.device, setting) as folder:
+            board, runtime = Debugger(self.remote, artifact, folder, self.memory), self._runtime(folder)
+        feed, first = checked_run(backend, artifact, board.run)
+        cycles = np.array([board.run(feed, runs=2).counts for _ in range(_WARM_RUNS)])
+        clock_mhz = self.device.clock_mhz
+        assert clock_mhz is not None
+        cycle_ms = 1e-3 / clock_mhz
+        timing = Timing(tuple((cycles.sum(axis=1) * cycle_ms).tolist()))
+        note = (
+            f"The board counted {timing.median_ms / cycle_ms:,.0f} cycles, given as time at {clock_mhz:g} MHz. "
+            f"It ran from {'flash' if self.memory.flash else 'RAM'} as reset leaves it, so wait states that the "
+            "firmware sets for that clock are not in the count."
+        )
+        return Timed(
+            timing.latency(),
+            runtime,
+            runs=_WARM_RUNS,
+            first_ms=sum(first.counts) * cycle_ms,
+            max_ms=max(timing.runs_ms),
+            memory_bytes=Manifest.beside(artifact).arena_bytes + first.stack_bytes,
+            layers=layer_times(artifact, np.median(cycles, axis=0).tolist(), cycle_ms) if setting.layers else (),
+            notes=(note,),
+        )
+
+    def _runtime(self, folder: Path) -> str:
+        return f"{self.model} through GDB, built by {built_with(folder)}"

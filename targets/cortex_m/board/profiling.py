@@ -1,0 +1,62 @@
+"""What profiling in QEMU and on a board have in common."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from edgecc.arrays import Feed
+from edgecc.backend import Backend
+from edgecc.cost.device import Device
+from edgecc.errors import LoweringError
+from edgecc.transport.protocol import DeviceError, LayerTime, Setting
+
+from ..manifest import Manifest
+from . import tools
+from .image import Run
+
+
+def microcontroller(scheme: str, device: Device | None) -> Device:
+    """The target, which must have a core and a clock. Neither QEMU nor a debugger can say what board it stands for."""
+    if device is None or device.core is None:
+        cause = "a bare file has no target" if device is None else f"{device.name} is none"
+        raise DeviceError(
+            f"--device {scheme} is for Cortex-M microcontrollers, and {cause}",
+            "Give it a model that is compiled for one, such as with --target stm32l4r5.",
+        )
+    tools.find(tools.GCC)
+    return device.at_clock(None)
+
+
+@contextmanager
+def build_folder(backend: Backend, artifact: Path, device: Device, setting: Setting) -> Iterator[Path]:
+    if backend.name != "c" or Manifest.beside(artifact).core != device.core:
+        raise DeviceError(f"{artifact} is not C for a {device.core}", f"Compile it with --target {device.name}.")
+    if (setting.threads, setting.unit) != (1, "cpu"):
+        raise DeviceError(f"{device.name} runs one thread, on its CPU", "Leave --threads and --unit out.")
+    with TemporaryDirectory() as folder:
+        yield Path(folder)
+
+
+def checked_run(backend: Backend, artifact: Path, run: Callable[[Feed], Run]) -> tuple[Feed, Run]:
+    """One run on seeded inputs. The time of a wrong answer is worth nothing, so it is compared with this machine's."""
+    manifest, random = Manifest.beside(artifact), np.random.default_rng(0)
+    feed = {slot.name: random.integers(-128, 128, slot.shape, np.int8) for slot in manifest.inputs}
+    result, expected = run(feed), backend.load(artifact).run(feed)
+    for name, values in result.outputs.items():
+        if wrong := np.count_nonzero(values != expected[name]):
+            raise LoweringError(
+                f"on the {manifest.core}, {wrong} of the {values.size} values of {name!r} differ from this machine's"
+            )
+    return feed, result
+
+
+def layer_times(artifact: Path, counts: Sequence[float], ms_a_count: float) -> tuple[LayerTime, ...]:
+    steps = zip(Manifest.beside(artifact).kernels, counts, strict=True)
+    return tuple(LayerTime(step.origin, step.op, count * ms_a_count, round(count)) for step, count in steps)
+
+
+def built_with(folder: Path) -> str:
+    return f"GCC {tools.call([tools.find(tools.GCC), '-dumpversion'], folder, limit_s=30).stdout.strip()} -O2"

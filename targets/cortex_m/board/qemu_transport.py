@@ -1,0 +1,71 @@
+"""`--device qemu`: exact counts of instructions, which the device's profile turns into time."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from edgecc.arrays import Feed
+from edgecc.backend import Backend
+from edgecc.cost.device import Device
+from edgecc.cost.latency import Latency
+from edgecc.precision import Precision
+from edgecc.transport.protocol import Computed, DeviceError, Setting, Timed
+
+from ..manifest import Manifest
+from . import tools
+from .profiling import build_folder, built_with, checked_run, layer_times, microcontroller
+from .qemu import Qemu
+
+
+@contextmanager
+def attach(uri: str, device: Device | None) -> Iterator["QemuTransport"]:
+    if uri.removesuffix("://") != "qemu":
+        raise DeviceError(f"cannot reach the device {uri!r}", "Write --device qemu. The target chooses the machine.")
+    target = microcontroller("qemu", device)
+    tools.find(tools.QEMU)
+    yield QemuTransport(target)
+
+
+@dataclass(frozen=True)
+class QemuTransport:
+    device: Device
+
+    @property
+    def model(self) -> str:
+        return f"{self.device.core} in QEMU"
+
+    @property
+    def target(self) -> str:
+        return self.device.name
+
+    def time(self, backend: Backend, artifacts: Sequence[Path], setting: Setting) -> list[Timed]:
+        return [self._timed(backend, artifact, setting) for artifact in artifacts]
+
+    def run(self, backend: Backend, artifact: Path, feeds: Sequence[Feed], setting: Setting) -> Computed:
+        with build_folder(backend, artifact, self.device, setting) as folder:
+            runs = Qemu(artifact, folder).run(feeds)
+            return Computed(tuple(run.outputs for run in runs), self._runtime(folder), "emulator")
+
+    def _timed(self, backend: Backend, artifact: Path, setting: Setting) -> Timed:
+        with build_folder(backend, artifact, self.device, setting) as folder:
+            qemu, runtime = Qemu(artifact, folder), self._runtime(folder)
+            _, run = checked_run(backend, artifact, lambda feed: qemu.run([feed])[0])
+        profile = self.device.profile(backend.name, "cpu", 1)
+        evidence, instruction_ms = profile.precisions[Precision.INT8], profile.prices_ns["int8"]["instructions"] / 1e6
+        ms, clock_mhz = sum(run.counts) * instruction_ms, self.device.clock_mhz or 0
+        note = (
+            f"QEMU counted {sum(run.counts):,} instructions. The time is not measured: it takes each to last "
+            f"{instruction_ms * clock_mhz * 1e3:.2f} cycles at {clock_mhz:g} MHz."
+        )
+        return Timed(
+            Latency(ms=ms, low_ms=ms * evidence.low, high_ms=ms * evidence.high, basis="emulated"),
+            runtime,
+            runs=1,
+            memory_bytes=Manifest.beside(artifact).arena_bytes + run.stack_bytes,
+            layers=layer_times(artifact, run.counts, instruction_ms) if setting.layers else (),
+            notes=(note,),
+        )
+
+    def _runtime(self, folder: Path) -> str:
+        return f"{self.model}, built by {built_with(folder)}"

@@ -1,0 +1,44 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from edgecc_targets.cortex_m.board.tools import GCC, QEMU
+from edgecc_targets.cortex_m.cores import CORES
+from edgecc_targets.cortex_m.generate import generate
+from tests.targets.cortex_m.boards import small_network
+from tests.targets.cortex_m.oracle import tool
+
+EXAMPLE = Path(__file__).resolve().parents[3] / "examples" / "firmware"
+
+
+def call(name, *arguments):
+    return subprocess.run([tool(name), *arguments], capture_output=True, text=True, timeout=300, check=False)
+
+
+def build(folder):
+    built = call("cmake", "--build", folder)
+    assert (built.returncode, built.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("core", ["cortex-m4", "cortex-m55"])
+def test_the_self_test_passes_until_the_answer_differs(core, tmp_path):
+    tool(GCC), tool(QEMU), tool("make")
+    model, folder = tmp_path / "my model", tmp_path / "build"
+    model.mkdir()
+    generate(small_network(), model / "model.c", CORES[core])
+    configured = call(
+        "cmake", "-S", EXAMPLE, "-B", folder, f"-DMODEL={model}", f"-DPython3_EXECUTABLE={sys.executable}"
+    )
+    assert configured.returncode == 0, configured.stderr
+    build(folder)
+    assert call("ctest", "--test-dir", folder).returncode == 0
+
+    header = folder / "known_answer.h"
+    before, opening, after = header.read_text().rpartition("[]){")
+    header.write_text(f"{before}{opening}1 ^ {after}")
+    build(folder)
+    failed = call("ctest", "--test-dir", folder, "--output-on-failure")
+    assert failed.returncode != 0
+    assert "self-test FAILED: 1 wrong bytes" in failed.stdout
