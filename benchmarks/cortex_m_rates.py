@@ -27,7 +27,7 @@ from edgecc_targets.cortex_m.cores import CORES, M4, Core
 from edgecc_targets.cortex_m.emulator import Emulator
 from edgecc_targets.cortex_m.generate import write
 from edgecc_targets.cortex_m.listing import Listing
-from edgecc_targets.cortex_m.paths import CALL
+from edgecc_targets.cortex_m.paths import CALL, streamed_bytes
 from edgecc_targets.cortex_m.program import plan
 from tests.targets.cortex_m.layers import PROBABILITY, Net, feeds_for, same
 
@@ -98,7 +98,11 @@ def modelled(folder: Path) -> dict[str, float]:
     listing = Listing(plan(graph, M4))
     write(listing, source, "model")
     counts = Emulator(source, [*emulator_build.gcc(M4.name), "-O2"]).counts(feeds_for(graph)[0])
-    layers = (count for count, kernel in zip(counts, listing.program.kernels, strict=True) if kernel.layer_shape)
+    layers = (
+        count
+        for count, kernel in zip(counts, listing.program.kernels, strict=True)
+        if kernel.layer_shape and not streamed_bytes(kernel)
+    )
     logarithms = np.log([count.cycles / count.instructions for count in layers])
     spread = math.exp(np.quantile(np.abs(logarithms - logarithms.mean()), 0.9))
     return {"cycles_per_instruction": round(math.exp(logarithms.mean()), 3), "spread": round(spread, 3)}

@@ -16,7 +16,11 @@ from pathlib import Path
 import tomli_w
 
 from edgecc.cost.profile import DeviceFile, Evidence, Profile
+from edgecc.graph.layers import LayerShape
+from edgecc.kernels.blank import blank_layer
 from edgecc.precision import Precision
+from edgecc_targets.cortex_m.backend import CBackend
+from edgecc_targets.cortex_m.cores import CORES
 from edgecc_targets.cortex_m.paths import modelled_cycles_per_instruction
 
 _FOLDER = Path(__file__).parent
@@ -24,6 +28,7 @@ _KIB, _MIB = 2**10, 2**20
 _NINETY_PERCENT = 1.645
 # Each doubt is the factor within which 90% of cases are taken to lie. They add in quadrature.
 _COUNT_DOUBT = 1.05
+_OTHER_CODE = 1.1
 _OTHER_CHIP = 1.15
 _NO_EVIDENCE = 1.4
 _FLOAT_DOUBT = 2.0
@@ -59,16 +64,23 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Rates:
-    """Cycles for one instruction of generated code, and for one float multiply-add."""
+    """Cycles for one instruction of generated code, for all the work on a weight that is read once, and for one float
+    multiply-add."""
 
     instruction: Estimate
+    streamed_weight: Estimate
     float_mac: Estimate
     assumption: str
 
 
-def _rows(use: str, core: str) -> list[Row]:
+def _rows(use: str, core: str, *, dense: bool = False) -> list[Row]:
+    """Those of convolutional networks, or those of dense ones, which wait on the flash."""
     with (_FOLDER / "cortex_m_rows.csv").open(encoding="utf-8", newline="") as file:
-        return [row for row in csv.DictReader(file) if (row["use"], row["core"]) == (use, core)]
+        return [
+            row
+            for row in csv.DictReader(file)
+            if (row["use"], row["core"], row["kind"] == "dense") == (use, core, dense)
+        ]
 
 
 def _cycles(row: Row) -> float:
@@ -86,28 +98,49 @@ def _beside_the_m4(core: str) -> Estimate:
     return Estimate.of([_cycles(own) / _cycles(m4) for own, m4 in pairs], (row for pair in pairs for row in pair))
 
 
+def _streaming(use: str, core: str) -> Estimate:
+    """The fastest runtime's cycles for a weight."""
+    row = min(_rows(use, core, dense=True), key=_cycles)
+    return Estimate(_cycles(row) / float(row["macs"]), 1.0, frozenset({row["source"]}))
+
+
 def rates() -> dict[str, Rates]:
     cmsis = _rows("cmsis", "cortex-m4")
-    m4 = _cycles_per("modelled_cycles", cmsis).times(Estimate(*modelled_cycles_per_instruction()))
+    m4 = _cycles_per("modelled_cycles", cmsis).times(Estimate(*modelled_cycles_per_instruction())).widened(_OTHER_CODE)
     m4_float, m7_float = (_cycles_per("macs", _rows("float", core)) for core in ("cortex-m4", "cortex-m7"))
     m55 = _cycles_per("instructions", _rows("cmsis", "cortex-m85")).times(Estimate(_M55_OVER_M85, _NO_EVIDENCE))
     from_m4 = "Cycles are the Cortex-M4's, times the ratio that published runtimes show on an {}."
     return {
         "cortex-m0plus": Rates(
             _cycles_per("instructions", cmsis).widened(_NO_EVIDENCE),
+            _streaming("ratio", "cortex-m4"),
             Estimate(_SOFT_FLOAT_CYCLES, _FLOAT_DOUBT),
             "An instruction is taken to cost what one of CMSIS-NN's does on a Cortex-M4, with the fast multiplier.",
         ),
         "cortex-m4": Rates(
-            m4, m4_float, "Cycles are modelled, then raised by as much as CMSIS-NN exceeds the model on an STM32L4R5."
+            m4,
+            _streaming("ratio", "cortex-m4"),
+            m4_float,
+            "Cycles are modelled, then raised by as much as CMSIS-NN exceeds the model on an STM32L4R5.",
         ),
-        "cortex-m7": Rates(m4.times(_beside_the_m4("cortex-m7")), m7_float, from_m4.format("STM32H7A3, caches on")),
-        "cortex-m33": Rates(m4.times(_beside_the_m4("cortex-m33")), m4_float, from_m4.format("STM32U575")),
+        "cortex-m7": Rates(
+            m4.times(_beside_the_m4("cortex-m7")),
+            _streaming("ratio", "cortex-m7"),
+            m7_float,
+            from_m4.format("STM32H7A3, caches on"),
+        ),
+        "cortex-m33": Rates(
+            m4.times(_beside_the_m4("cortex-m33")),
+            _streaming("ratio", "cortex-m33"),
+            m4_float,
+            from_m4.format("STM32U575"),
+        ),
         "cortex-m55": Rates(
             m55,
+            _streaming("cmsis", "cortex-m85"),
             m7_float,
             f"No Cortex-M55 time is published: an instruction is taken to cost {_M55_OVER_M85} times what one of "
-            "CMSIS-NN's does on a Cortex-M85, with weights and arena in fast memory.",
+            "CMSIS-NN's does on a Cortex-M85.",
         ),
     }
 
@@ -116,18 +149,26 @@ def _write(name: str, description: str, core: str, rate: Rates, doubt: float, **
     """Without a clock, prices are cycles."""
     cycle_ns = 1000 / board.get("clock_mhz", 1000)
     instruction = rate.instruction.widened(_COUNT_DOUBT).widened(doubt)
+    dense = blank_layer(LayerShape(256, 256, dense=True), Precision.INT8)
+    work = CBackend(CORES[core]).features(dense)
+    waiting = max(
+        rate.streamed_weight.value - instruction.value * work["int8.instructions"] / work["int8.streamed_bytes"], 0
+    )
     float_ns = round(rate.float_mac.value * cycle_ns, 3)
     baseline = f"The float source cannot run here. It is priced at {rate.float_mac.value:.1f} cycles a multiply-add."
     profile = Profile(
         backend="c",
         conditions="GCC 12 at -O2.",
-        sources=tuple(sorted(instruction.sources | rate.float_mac.sources)),
+        sources=tuple(sorted(instruction.sources | rate.streamed_weight.sources | rate.float_mac.sources)),
         precisions={
             Precision.INT8: instruction.evidence(f"{rate.assumption} {baseline}"),
             Precision.FP32: rate.float_mac.widened(_FLOAT_DOUBT).evidence(baseline),
         },
         prices_ns={
-            "int8": {"instructions": round(instruction.value * cycle_ns, 3)},
+            "int8": {
+                "instructions": round(instruction.value * cycle_ns, 3),
+                "streamed_bytes": round(waiting * cycle_ns, 3),
+            },
             "fp32": {"macs": float_ns, "elements": float_ns},
         },
     )
@@ -135,7 +176,7 @@ def _write(name: str, description: str, core: str, rate: Rates, doubt: float, **
     device = DeviceFile.model_validate({**fields, "profiles": [profile]})
     text = tomli_w.dumps(device.model_dump(mode="json", exclude_unset=True))
     (_FOLDER / f"{name}.toml").write_text(f"# Written by fit_cortex_m.py.\n{text}", encoding="utf-8")
-    print(f"| `{name}` | {instruction.value:.2f} | {instruction.doubt:.2f} |")
+    print(f"| `{name}` | {instruction.value:.2f} | {instruction.doubt:.2f} | {waiting:.2f} |")
 
 
 def main() -> None:

@@ -56,4 +56,4 @@ def _likeness(state: str, following: str) -> float:
     """The words for the two sides say nothing about which state is meant."""
     for word in ("input", "output", "in", "out"):
         state, following = (name.lower().replace(word, "") for name in (state, following))
-    return SequenceMatcher(None, state, following).ratio()
+    return SequenceMatcher(None, state, following).ratio() if state and following else 0.0

@@ -24,6 +24,8 @@ def print_report(report: Report, console: Console) -> None:
     for port, source in zip(report.inputs + report.outputs, report.source.inputs + report.source.outputs, strict=True):
         if port != source:
             _print_line(console, _port_text(port))
+    for line in wording.firmware_lines(report):
+        _print_line(console, line)
     if len(report.trade_offs) > 1:
         _print_trade_offs(report.trade_offs, console)
     for note in report.notes:

@@ -24,7 +24,7 @@ from .host import HostRunner
 from .legal import legalised
 from .listing import Listing
 from .manifest import Manifest
-from .paths import instructions_of, routine_for
+from .paths import instructions_of, routine_for, streamed_bytes
 from .program import Program, plan
 from .stages import is_view
 
@@ -51,7 +51,7 @@ class CBackend:
         return CBackend(CORES[core], prefix, ram_bytes)
 
     def runtime(self) -> str:
-        return f"model.c, built for this machine by zig {version('ziglang')}"
+        return f"a build of model.c for this machine by zig {version('ziglang')}"
 
     def refusals(self, model: ir.Model) -> Sequence[Refusal]:
         return support.refusals(model)
@@ -69,7 +69,8 @@ class CBackend:
     def features(self, kernel: Kernel) -> Mapping[str, float]:
         if support.why_no_routine(kernel):
             return {"fp32.macs": macs_of(kernel), "fp32.elements": max(kernel.outputs[0].size, kernel.inputs[0].size)}
-        return {"int8.instructions": instructions_of(routine_for(kernel, self.core), self.core)}
+        instructions = instructions_of(routine_for(kernel, self.core), self.core)
+        return {"int8.instructions": instructions, "int8.streamed_bytes": streamed_bytes(kernel)}
 
     def stored_bytes(self, kernel: Kernel) -> int:
         if support.why_no_routine(kernel):
@@ -91,7 +92,7 @@ class CBackend:
             return Shipped(self.load(path), "host_equivalent", self.runtime())
         from .emulator import Emulator
 
-        return Shipped(Emulator(path), "emulator", f"{self.core.name} in Unicorn {version('unicorn')}")
+        return Shipped(Emulator(path), "emulator", f"Unicorn {version('unicorn')}, as a {self.core.name}")
 
     def described(self, path: Path) -> Firmware:
         return Firmware.model_validate(dict(Manifest.beside(path)))

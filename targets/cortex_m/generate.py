@@ -11,7 +11,7 @@ from .cores import M4, Core
 from .listing import Listing
 from .manifest import Manifest, Slot, Step
 from .micro import write_micro
-from .paths import instructions_of
+from .paths import instructions_of, streamed_bytes
 from .program import Program, plan
 from .routine import render
 
@@ -44,7 +44,7 @@ def write(listing: Listing, path: Path, prefix: str) -> Manifest:
         inputs=_slots(program, program.graph.inputs),
         outputs=_slots(program, program.graph.outputs),
         kernels=tuple(
-            Step(origin=kernel.origin, op=kernel.op, instructions=count)
+            Step(origin=kernel.origin, op=kernel.op, instructions=count, streamed_bytes=streamed_bytes(kernel))
             for kernel, count in zip(program.kernels, instructions, strict=True)
         ),
     )

@@ -31,6 +31,8 @@ class Step(_Frozen):
     op: str
     instructions: float
     """Predicted."""
+    streamed_bytes: int
+    """Weights that are read once, which a device prices on top of the instructions."""
 
 
 class Manifest(_Frozen):

@@ -2,24 +2,21 @@
 
 import tomllib
 from functools import cache
-from importlib import import_module, resources
+from importlib import resources
 
 from edgecc.kernels.graph import Kernel
 
-from . import portable
+from . import dsp, helium, portable
 from .cores import Core
 from .routine import Routine
 
 CALL = "generator.calls"
+_PATHS = {"dsp": dsp.routine, "helium": helium.routine}
 
 
 def routine_for(kernel: Kernel, core: Core) -> Routine:
     for path in core.paths:
-        try:
-            routine: Routine | None = import_module(f".{path}", __package__).routine(kernel, core)
-        except (ModuleNotFoundError, AttributeError):  # TEMPORARY
-            continue
-        if routine is not None:
+        if (routine := _PATHS[path](kernel, core)) is not None:
             return routine
     return portable_routine(kernel)
 
@@ -32,6 +29,12 @@ def instructions_of(routine: Routine, core: Core) -> float:
     """With GCC at -O2, the call included."""
     rates = _rates().get(core.name, {})
     return sum(amount * rates.get(term, 1.0) for term, amount in {**routine.work, CALL: 1}.items())
+
+
+def streamed_bytes(kernel: Kernel) -> int:
+    """The weights that are each read once, so that no cache hides the flash's wait states."""
+    shape = kernel.layer_shape
+    return shape.macs if shape is not None and shape.positions == 1 else 0
 
 
 @cache

@@ -11,6 +11,7 @@ from edgecc.kernels.graph import Kernel
 from edgecc.kernels.lower import lower, why_not_lowered
 from edgecc.kernels.ops import Op
 
+from .arithmetic import addition_of
 from .legal import legal_graph
 from .portable import ROUTINES
 from .stages import operands_of
@@ -63,6 +64,8 @@ def why_no_routine(kernel: Kernel) -> str | None:
     for tensor in (*operands_of(kernel), *kernel.outputs):
         if tensor.dtype != np.int8:
             return f"generated C is int8 throughout, but {tensor.name!r} is {tensor.dtype}"
+    if kernel.op in (Op.ADD, Op.SUB) and addition_of(kernel)[2].shift > 0:
+        return "its output's scale is too fine for fixed-point arithmetic: under 2^-19 of an input's"
     if kernel.op not in ROUTINES or (kernel.op is Op.GATHER and kernel.inputs[1].data is None):
         return f"there is no int8 kernel in C for its {kernel.op}"
     return None

@@ -3,17 +3,24 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from edgecc.data.samples import Samples
+from edgecc.graph.interface import apply_interface
 from edgecc.graph.layers import Window
 from edgecc.graph.load import load_source
+from edgecc.graph.reference import Reference
 from edgecc.kernels.compose import constant
 from edgecc.kernels.graph import INT32, Encoding, KernelGraph
 from edgecc.kernels.lower import lower
 from edgecc.kernels.ops import Op
 from edgecc.kernels.scales import per_tensor
+from edgecc.options import Interface
 from edgecc_targets.cortex_m.cores import M0PLUS, M4, Core
 from edgecc_targets.cortex_m.generate import generate
 from edgecc_targets.cortex_m.host import HostRunner
 from edgecc_targets.cortex_m.tables import TABLE_OPS
+from tests.graphs import seeded_inputs
+from tests.plain_quantizer import quantized
+from tests.random_graphs import random_model
 from tests.shared import shared_path
 from tests.targets.cortex_m.layers import INT8, PROBABILITY, Net, feeds_for, random_layers
 from tests.targets.cortex_m.oracle import assert_same_bits, in_micro, sanitized
@@ -41,6 +48,17 @@ def test_a_tiny_model_equals_tflite_micro_on_the_original_file(name, tmp_path):
 @pytest.mark.parametrize(("seed", "core"), [(0, M0PLUS), (1, M4)])
 def test_random_layers_equal_tflite_micro(seed, core, tmp_path):
     assert_equals_micro(random_layers(seed, 48), tmp_path, core)
+
+
+@pytest.mark.parametrize("seed", [2, 4, 11, 21, 24, 25, 26, 34])
+def test_a_random_graph_follows_onnxruntime_and_equals_tflite_micro(seed, tmp_path):
+    source, interface = random_model(seed, 5), Interface(integer_only=True, input_type="int8", output_type="int8")
+    model, _, _ = apply_interface(quantized(source), interface, None, Samples.of([seeded_inputs(source)]))
+    assert_equals_micro(graph := lower(model), tmp_path, M4)
+    feed = feeds_for(graph)[0]
+    (actual,) = in_micro(tmp_path / "model.c", [feed])
+    for name, expected in Reference(model).run(feed).items():
+        np.testing.assert_allclose(actual[name].astype(int), expected, atol=3)
 
 
 def test_arithmetic_broadcasts_as_tflite_micro_does(tmp_path):
