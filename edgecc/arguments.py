@@ -13,6 +13,7 @@ from .cost.device import load_device
 from .errors import InputError
 from .options import Interface, Options
 from .precision import Precision
+from .transport.connect import opener
 from .units import parse_bytes, parse_clock_mhz, parse_time_ms
 
 PathLike = str | os.PathLike[str]
@@ -164,16 +165,8 @@ def _check_together(options: Options) -> None:
     if options.backend is not None and options.backend not in plugins.names("targets"):
         installed = ", ".join(plugins.names("targets"))
         raise InputError(f"the back end {options.backend!r} is not installed", f"Choose from: {installed}")
-    if options.device not in (None, "local"):
-        raise InputError(
-            f"cannot reach the device {options.device!r}: the only transport is 'local'",
-            "Leave --device out for a predicted latency, or run edgecc on the device with --target host.",
-        )
-    if options.device == "local" and options.target != "host":
-        raise InputError(
-            f"--device local would show this machine's time as that of {options.target!r}",
-            "Leave --device out, or use --target host.",
-        )
+    if options.device is not None:
+        opener(options.device)
     if options.interface.bake_normalisation and options.preprocess is None:
         raise InputError("--bake-normalisation needs to know the normalisation", "State it with --preprocess.")
     if options.interface.integer_only and options.precision is not None and not options.precision.is_static:

@@ -1,5 +1,7 @@
 """Timing an artifact where it can be run."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -8,14 +10,20 @@ from pydantic import BaseModel, ConfigDict
 from . import plugins, progress
 from .arguments import PathLike
 from .artifact import open_report
-from .backend import Backend, load_backend
+from .backend import Backend, FirmwareBackend, backend_for, load_backend
+from .cost.device import HOST, Device, load_device
 from .cost.latency import Latency
 from .errors import InputError
-from .transport.protocol import connect
+from .profiling_layers import LayerMeasurement, Prediction, compared, predict
+from .report.schema import GRAPH_FILE, Report
+from .transport.connect import connect
+from .transport.identity import is_model_of
+from .transport.local import LocalTransport
+from .transport.protocol import Setting, Timed
 from .units import parse_time_ms
 
 _SECONDS = 2.0
-_BUSY = "Other programs took {share:.0%} of the core during the runs. Close them for a steadier figure."
+_LOCAL = "local"
 
 
 class Measurement(BaseModel):
@@ -26,60 +34,112 @@ class Measurement(BaseModel):
     runtime: str
     target: str
     """The device that was timed, whatever the artifact was compiled for."""
+    model: str
+    """What its hardware calls itself."""
     compiled_for: str | None
     latency: Latency
-    p90_ms: float
-    p99_ms: float
+    predicted: Latency | None
+    """For the same device. Only an output folder has the graph that a prediction needs."""
+    first_ms: float | None
+    p95_ms: float | None
+    max_ms: float | None
     runs: int
+    memory_bytes: int | None
+    throttled: bool
+    noisy: bool
+    layers: tuple[LayerMeasurement, ...]
     budget_ms: float | None
     verdict: Literal["met", "missed"] | None
     """None without a budget."""
     notes: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class _Subject:
+    path: Path
+    backend: Backend
+    report: Report | None = None
+    device: Device | None = None
+    """What it must be timed on. None where any device will do."""
+    notes: Sequence[str] = ()
+
+
 def profile(
-    artifact: PathLike, *, device: str | None = None, budget: str | None = None, threads: int | None = None
+    artifact: PathLike,
+    *,
+    device: str | None = None,
+    budget: str | None = None,
+    threads: int | None = None,
+    unit: Literal["cpu", "gpu"] | None = None,
 ) -> Measurement:
-    """Time an output folder, or any model file that a back end runs. Threads default to those it was compiled for."""
-    transport = connect("local" if device is None else device)
+    """Time an output folder, or any model file that a back end runs. Threads and unit default to the folder's."""
+    uri, path = _LOCAL if device is None else device, Path(artifact)
     budget_ms = None if budget is None else parse_time_ms(budget)
-    path, compiled_for, notes = Path(artifact), None, []
     if path.suffix and not path.exists() and not Path(f"{path}.missed").exists():
         raise InputError(f"{path} does not exist", "Give a folder that `edgecc compile` wrote, or a model file.")
-    if path.is_file():
-        backend, default_threads = _backend_for(path), 1
-    else:
-        report = open_report(path)
-        backend, default_threads = load_backend(report.backend), report.latency.threads
-        path, compiled_for = path / report.artifact, report.target
-
-    if compiled_for not in (None, transport.target):
-        if budget_ms is not None:
-            raise InputError(
-                f"{artifact} was compiled for {compiled_for}, and this machine's time says nothing of a budget there",
-                f"Leave --budget out, or give {path} itself to judge it as a model for this machine.",
-            )
-        notes.append(f"This is this machine's time, and not that of {compiled_for}, which it was compiled for.")
-
-    with progress.stage("Timing"):
-        timing = transport.time(backend, path, default_threads if threads is None else threads, _SECONDS)
-    if timing.busy:
-        notes.append(_BUSY.format(share=1 - timing.cpu_share))
-    latency = timing.latency()
-    return Measurement(
-        artifact=str(path),
-        backend=backend.name,
-        runtime=backend.runtime(),
-        target=transport.target,
-        compiled_for=compiled_for,
-        latency=latency,
-        p90_ms=timing.percentile_ms(90),
-        p99_ms=timing.percentile_ms(99),
-        runs=len(timing.runs_ms),
-        budget_ms=budget_ms,
-        verdict=None if budget_ms is None else "met" if latency.high_ms <= budget_ms else "missed",
-        notes=tuple(notes),
+    subject = _Subject(path, _backend_for(path)) if path.is_file() else _folder(path, uri, budget_ms)
+    if uri == _LOCAL and isinstance(subject.backend, FirmwareBackend):
+        raise InputError(f"{path} is for a microcontroller", "Give --device qemu, or gdb://HOST:PORT for a board.")
+    report = subject.report
+    setting = Setting(
+        threads=threads if threads is not None else report.latency.threads if report else 1,
+        unit=unit or (report.latency.unit if report and subject.device else "cpu"),
+        seconds=_SECONDS,
+        layers=True,
     )
+    with progress.stage("Timing"), connect(uri, subject.device) as transport:
+        timed = transport.time(subject.backend, [subject.path], setting)[0]
+    prediction = _prediction(subject, setting)
+    return Measurement(
+        artifact=str(subject.path),
+        backend=subject.backend.name,
+        target=transport.target,
+        model=transport.model,
+        compiled_for=report.target if report else None,
+        predicted=prediction.latency,
+        layers=compared(timed.layers, prediction),
+        budget_ms=budget_ms,
+        verdict=_verdict(timed, budget_ms),
+        notes=(*subject.notes, *timed.notes, *prediction.notes),
+        **{name: value for name, value in vars(timed).items() if name not in ("layers", "notes")},
+    )
+
+
+def _verdict(timed: Timed, budget_ms: float | None) -> Literal["met", "missed"] | None:
+    return None if budget_ms is None else "met" if timed.latency.high_ms <= budget_ms else "missed"
+
+
+def _folder(folder: Path, uri: str, budget_ms: float | None) -> _Subject:
+    report = open_report(folder)
+    path, target = folder / report.artifact, _target_of(report, needed=uri != _LOCAL)
+    if target and (uri != _LOCAL or target.is_host or is_model_of(target, LocalTransport().model)):
+        return _Subject(path, backend_for(report.options, target), report, target)
+    if budget_ms is not None:
+        raise InputError(
+            f"{folder} was compiled for {report.target}, and this machine's time says nothing of a budget there",
+            f"Attach it with --device, or give {path} itself to judge it as a model for this machine.",
+        )
+    note = f"This is this machine's time, and not that of {report.target}, which it was compiled for."
+    return _Subject(path, load_backend(report.backend), report, None, [note])
+
+
+def _target_of(report: Report, *, needed: bool) -> Device | None:
+    """A target may be a file, which a folder does not carry with it."""
+    try:
+        return load_device(report.options.target).at_clock(report.options.clock_mhz)
+    except InputError as error:
+        if needed:
+            way_out = f"Put it back, or give {report.artifact} itself to time it on any device."
+            raise InputError(f"cannot tell whether the device is {report.target}: {error.cause}", way_out) from error
+        return None
+
+
+def _prediction(subject: _Subject, setting: Setting) -> Prediction:
+    """Always for the device that was timed."""
+    if subject.report is None:
+        return Prediction()
+    device = subject.device or load_device(HOST)
+    return predict(subject.path.with_name(GRAPH_FILE), subject.report, device, subject.backend, setting)
 
 
 def _backend_for(file: Path) -> Backend:

@@ -36,7 +36,11 @@ unit_option = click.option(
     "--unit", type=click.Choice(["cpu", "gpu"]), help="What runs the model.  [default: cpu, or a Jetson's gpu]"
 )
 budget_option = click.option("--budget", metavar="TIME", help="The latency to stay within, such as 30ms or 30fps.")
-device_option = click.option("--device", metavar="URI", help="Where to measure. `local` is this machine.")
+device_option = click.option(
+    "--device",
+    metavar="URI",
+    help="Where to measure: local, adb://[SERIAL], ssh://[USER@]HOST, qemu or gdb://HOST:PORT.",
+)
 input_shape_option = click.option(
     "--input-shape", "input_shapes", multiple=True, metavar="NAME:1x3x224x224", help="Fix an input's unknown sizes."
 )

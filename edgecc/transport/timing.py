@@ -4,9 +4,10 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..cost.latency import Latency
+from .protocol import Setting, Timed
 
 Job = Callable[[], object]
 
@@ -15,6 +16,9 @@ _MOST_RUNS = 20_000
 _BURST_SECONDS = 0.02
 _Z_90 = 1.645
 _BUSY_BELOW = 0.9
+_MOST_DRAWS = 20
+_THROTTLED_ABOVE = 1.1
+_NOISY_ABOVE = 0.1
 
 
 @dataclass(frozen=True)
@@ -43,9 +47,41 @@ class Timing:
         Neighbouring runs share the state of the clock and the caches, so they count as twenty draws at most.
         """
         ranked = sorted(self.runs_ms)
-        rank = max(int(len(ranked) * (1 - _Z_90 / math.sqrt(min(len(ranked), 20))) / 2), 1)
+        rank = max(int(len(ranked) * (1 - _Z_90 / math.sqrt(min(len(ranked), _MOST_DRAWS))) / 2), 1)
         low_ms, high_ms = ranked[rank - 1], ranked[-rank]
         return Latency(ms=self.median_ms, low_ms=low_ms, high_ms=high_ms, basis="measured", threads=self.threads)
+
+    def timed(self, runtime: str, first_ms: float | None = None, memory_bytes: int | None = None) -> Timed:
+        count, third = len(self.runs_ms), max(len(self.runs_ms) // 3, 1)
+        slowdown = statistics.median(self.runs_ms[-third:]) / (statistics.median(self.runs_ms[:third]) or math.inf)
+        busy = f"Other programs took {1 - self.cpu_share:.0%} of the core. Close them for a steadier figure."
+        timed = Timed(self.latency(), runtime, count, first_ms, self.percentile_ms(95), max(self.runs_ms), memory_bytes)
+        return judged(replace(timed, noisy=self.busy, notes=(busy,) * self.busy), slowdown)
+
+
+def latency_from_percentiles(p5_ms: float, median_ms: float, p95_ms: float, runs: int, setting: Setting) -> Latency:
+    """`Timing.latency` for a tool that keeps the runs to itself. Each side is taken to be half of a normal curve."""
+    share = min(math.sqrt(math.pi / 2 / min(runs, _MOST_DRAWS)), 1.0)
+    return Latency(
+        ms=median_ms,
+        low_ms=median_ms - share * (median_ms - p5_ms),
+        high_ms=median_ms + share * (p95_ms - median_ms),
+        basis="measured",
+        unit=setting.unit,
+        threads=setting.threads,
+    )
+
+
+def judged(timed: Timed, slowdown: float) -> Timed:
+    """Add what the times themselves say. `slowdown` is the median of the late runs over that of the early ones."""
+    latency = timed.latency
+    if slowdown > _THROTTLED_ABOVE:
+        note = f"The late runs took {slowdown - 1:.0%} longer than the early ones, as they do when a device throttles."
+        return replace(timed, throttled=True, notes=(*timed.notes, note))
+    if latency.high_ms - latency.low_ms > _NOISY_ABOVE * latency.ms:
+        note = "The runs vary widely, so the median is uncertain. Close other programs, and try again."
+        return replace(timed, noisy=True, notes=(*timed.notes, note))
+    return timed
 
 
 def clock_for(threads: int) -> Callable[[], float]:

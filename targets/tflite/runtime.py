@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -41,6 +42,16 @@ def _interpreter(path: Path, threads: int) -> Any:
     return interpreter
 
 
+@dataclass(frozen=True)
+class FileOperator:
+    index: int
+    op: str
+    name: str
+    """Of its first output."""
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+
 class LiteRTRunner:
     """Inputs and outputs go by the signature's names, or by the tensors' own in a file that has no signature."""
 
@@ -52,9 +63,9 @@ class LiteRTRunner:
             names = {index: name for name, index in signature[side].items()}
             return {names.get(each["index"], each["name"]): each for each in details}
 
-        self._inputs = by_name(interpreter.get_input_details(), "inputs")
+        self.inputs = by_name(interpreter.get_input_details(), "inputs")
         self._output_names = list(by_name(interpreter.get_output_details(), "outputs"))
-        self._set({name: np.zeros(each["shape"], each["dtype"]) for name, each in self._inputs.items()})
+        self._set({name: np.zeros(each["shape"], each["dtype"]) for name, each in self.inputs.items()})
 
     def run(self, inputs: Feed) -> Feed:
         try:
@@ -67,20 +78,30 @@ class LiteRTRunner:
     def invoke(self) -> None:
         self._interpreter.invoke()
 
+    def operators(self) -> list[FileOperator]:
+        """As the file has them, whatever a delegate has taken."""
+        found = []
+        for each in self._interpreter._get_ops_details():
+            inputs, outputs = tuple(each["inputs"].tolist()), tuple(each["outputs"].tolist())
+            if each["op_name"] != "DELEGATE":
+                name = self._interpreter._interpreter.TensorName(outputs[0], 0) if outputs else ""
+                found.append(FileOperator(each["index"], each["op_name"], name, inputs, outputs))
+        return found
+
     def _get(self, output: dict[str, Any]) -> Array:
         if 0 in output["shape"]:  # LiteRT will not read an empty tensor.
             return np.empty(output["shape"], output["dtype"])
         return np.asarray(self._interpreter.get_tensor(output["index"]))
 
     def _set(self, inputs: Feed) -> None:
-        resized = [name for name, each in self._inputs.items() if np.shape(inputs[name]) != tuple(each["shape"])]
+        resized = [name for name, each in self.inputs.items() if np.shape(inputs[name]) != tuple(each["shape"])]
         for name in resized:
-            self._interpreter.resize_tensor_input(self._inputs[name]["index"], inputs[name].shape, strict=True)
-            self._inputs[name]["shape"] = inputs[name].shape
+            self._interpreter.resize_tensor_input(self.inputs[name]["index"], inputs[name].shape, strict=True)
+            self.inputs[name]["shape"] = inputs[name].shape
         if resized:
             with _silenced():
                 self._interpreter.allocate_tensors()
-        for name, each in self._inputs.items():
+        for name, each in self.inputs.items():
             self._interpreter.set_tensor(each["index"], inputs[name])
 
 

@@ -20,7 +20,7 @@ def folder(tmp_path_factory):
 def test_a_phones_artifact_is_timed_as_this_machines(folder):
     found = edgecc("profile", folder, "--json").json
     assert (found["target"], found["compiled_for"], found["latency"]["basis"]) == ("host", "pixel7", "measured")
-    assert found["latency"]["low_ms"] <= found["latency"]["ms"] <= found["p90_ms"] <= found["p99_ms"]
+    assert found["latency"]["low_ms"] <= found["latency"]["ms"] <= found["p95_ms"] <= found["max_ms"]
     assert "not that of pixel7" in edgecc("profile", folder).out
 
 
@@ -42,6 +42,6 @@ def test_what_cannot_be_timed_is_refused(folder, tmp_path):
     (tmp_path / "cut.tflite").write_bytes((folder / "model.tflite").read_bytes()[:200])
     assert_refused(edgecc("profile", tmp_path / "cut.tflite"), "cannot load")
     assert_refused(edgecc("profile", tmp_path / "gone.tflite"), "does not exist")
-    assert_refused(edgecc("profile", folder / "model.onnx"), ".tflite")
+    assert_refused(edgecc("profile", folder / "report.json"), ".tflite")
     assert_refused(edgecc("profile", folder, "--device", "elsewhere"), "local")
     assert_refused(edgecc("profile", folder, "--threads", "0"), "--threads")

@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
+from edgecc.cost.device import load_device
 from edgecc.errors import InputError
 from edgecc.transport import timing
-from edgecc.transport.protocol import connect
+from edgecc.transport.connect import connect
 from edgecc.transport.timing import Timing, time_interleaved
 
 
@@ -48,7 +49,10 @@ def test_a_few_stalls_move_the_tail_and_not_the_median():
     assert (timed.latency().high_ms, timed.percentile_ms(99), timed.latency().basis) == (2, 500, "measured")
 
 
-def test_only_this_machine_can_be_reached():
-    assert connect("local").target == "host"
+def test_this_machine_is_the_host_and_no_other_target():
+    with connect("local") as transport:
+        assert transport.target == "host"
+    with pytest.raises(InputError, match="not that of pixel7"), connect("local", load_device("pixel7")):
+        pass
     with pytest.raises(InputError, match="cannot reach the device 'elsewhere'"):
         connect("elsewhere")

@@ -1,0 +1,89 @@
+"""Each layer's measured time, beside its prediction."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import onnx_ir as ir
+from google.protobuf.message import DecodeError
+from pydantic import BaseModel, ConfigDict
+
+from .backend import Backend
+from .cost.device import Device
+from .cost.latency import Latency
+from .cost.model import cost_model
+from .errors import InputError
+from .graph.load import load_source
+from .kernels.lower import lower
+from .report.schema import Report
+from .transport.protocol import LayerTime, Setting
+
+
+class LayerMeasurement(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    """Empty for work that the runtime adds, or does not place."""
+    op: str
+    ms: float
+    predicted_ms: float | None
+    count: int | None
+
+
+@dataclass(frozen=True)
+class Prediction:
+    latency: Latency | None = None
+    layers_ms: Mapping[str, float] = field(default_factory=dict)
+    makers: Mapping[str, str] = field(default_factory=dict)
+    """The layer that makes each of the model's outputs."""
+    notes: tuple[str, ...] = ()
+
+    def layer_of(self, name: str) -> str:
+        """A runtime knows a kernel by its output, which is named for its layer unless it is one of the model's."""
+        if name in self.makers:
+            return self.makers[name]
+        return next((each for each in (name, name.rpartition("/")[0]) if each and each in self.layers_ms), name)
+
+
+def predict(graph_file: Path, report: Report, device: Device, backend: Backend, setting: Setting) -> Prediction:
+    """A measurement stands without a prediction, so whatever prevents one becomes a note."""
+    try:
+        cost = cost_model(device, backend, setting.unit, setting.threads)
+        graph = lower(_compiled_model(graph_file, report))
+        latency, cost = cost.latency(graph.kernels), cost.sized_for(graph.kernels)
+    except InputError as error:
+        return Prediction(notes=(f"There is no prediction: {error.cause}.",))
+    layers_ms: dict[str, float] = {}
+    for kernel in graph.kernels:
+        layers_ms[kernel.origin] = layers_ms.get(kernel.origin, 0.0) + cost.kernel_ms(kernel)
+    origins = {tensor: kernel.origin for kernel in graph.kernels for tensor in kernel.outputs}
+    return Prediction(latency, layers_ms, {name: origins[each] for name, each in graph.outputs.items()})
+
+
+def _compiled_model(graph_file: Path, report: Report) -> ir.Model:
+    if report.options.interface.resizable_batch:  # It was saved with its shapes left open.
+        return load_source(graph_file, {port.name: port.shape for port in report.inputs}).model
+    try:
+        model = ir.load(graph_file)
+    except (OSError, DecodeError) as error:
+        raise InputError(f"cannot read {graph_file}") from error
+    model.meta["integer_only"] = report.options.interface.integer_only
+    return model
+
+
+def compared(times: Sequence[LayerTime], prediction: Prediction) -> tuple[LayerMeasurement, ...]:
+    """One row for each layer, in the order that they start. Calls with no layer get one row for each kind."""
+    groups: dict[tuple[str, str], list[LayerTime]] = {}
+    for each in times:
+        name = prediction.layer_of(each.name)
+        groups.setdefault((name, "" if name else each.op), []).append(each)
+    return tuple(
+        LayerMeasurement(
+            name=name,
+            op=max(calls, key=lambda call: call.ms).op,
+            ms=sum(call.ms for call in calls),
+            predicted_ms=prediction.layers_ms.get(name) if name else None,
+            count=None if calls[0].count is None else sum(call.count or 0 for call in calls),
+        )
+        for (name, _), calls in groups.items()
+    )

@@ -1,0 +1,71 @@
+"""The transport for any device with a shell."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from ..arrays import Feed
+from ..backend import Backend
+from ..cost.device import Device
+from .bench import Bench, Benchmarking, Platform
+from .conditions import survey
+from .identity import linux_model, target_name
+from .protocol import Computed, DeviceError, Setting, Timed
+from .shell import Job, Shell
+
+_MOST_ARTIFACTS = 64
+_MOST_BYTES = 64 * 2**20
+_QUESTIONS = ("getprop ro.product.model", "cat /proc/device-tree/model", "cat /proc/cpuinfo", "uname -s", "uname -m")
+
+
+class RemoteTransport:
+    """It holds nothing open, and keeps nothing on the device between calls."""
+
+    def __init__(self, shell: Shell, device: Device | None) -> None:
+        steps = shell.execute(Job([question.split() for question in _QUESTIONS])).steps
+        android, board, cpuinfo, system, machine = (step.text.strip() if step.status == 0 else "" for step in steps)
+        self.model = android or linux_model(board, cpuinfo) or machine
+        self.target = target_name(shell.uri, self.model, device)
+        self._shell, self._platform = shell, Platform("android" if android else system.lower(), machine)
+        self._benches: dict[tuple[str, str], Bench] = {}
+
+    def time(self, backend: Backend, artifacts: Sequence[Path], setting: Setting) -> list[Timed]:
+        bench, results = self._bench(backend, setting.unit), []
+        before = survey(self._shell)
+        for batch in _batches(artifacts):
+            timed = bench.time(batch, setting, before.pinning(setting.threads))
+            after = survey(self._shell)
+            throttling = after.throttling_since(before, setting.threads)
+            notes = throttling or after.caps(setting.threads)
+            results += [
+                replace(each, throttled=each.throttled or bool(throttling), notes=(*each.notes, *notes))
+                for each in timed
+            ]
+            before = after
+        return results
+
+    def run(self, backend: Backend, artifact: Path, feeds: Sequence[Feed], setting: Setting) -> Computed | None:
+        return self._bench(backend, setting.unit).run(artifact, feeds, setting)
+
+    def _bench(self, backend: Backend, unit: str) -> Bench:
+        if not isinstance(backend, Benchmarking):
+            raise DeviceError(
+                f"the {backend.name} back end cannot run its artifacts on {self._shell.uri}", "Leave --device out."
+            )
+        if (backend.name, unit) not in self._benches:
+            self._benches[backend.name, unit] = backend.bench(self._shell, self._platform, unit)
+        return self._benches[backend.name, unit]
+
+
+def _batches(artifacts: Sequence[Path]) -> Iterator[list[Path]]:
+    """Few jobs, because each costs a connection, and small ones, because a device's /tmp may be its RAM."""
+    batch: list[Path] = []
+    for path in artifacts:
+        if batch and (
+            len(batch) == _MOST_ARTIFACTS or sum(each.stat().st_size for each in (*batch, path)) > _MOST_BYTES
+        ):
+            yield batch
+            batch = []
+        batch.append(path)
+    if batch:
+        yield batch

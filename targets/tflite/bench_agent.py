@@ -1,0 +1,199 @@
+"""A script that times and runs `.tflite` files. It is copied to a board, so it needs only Python 3.7 and a runtime.
+
+    runtime                          the runtime's name
+    time THREADS SECONDS FILE...     each file's runs
+    calls THREADS SECONDS FILE       the time of each call inside the runtime
+    run THREADS COUNT FILE           reads in-FEED-INPUT, and writes out-FEED with every output, all as raw bytes
+
+Each answer is a line of JSON that starts with `@agent`.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import json
+import statistics
+import sys
+import time
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+_RUNTIMES = (("ai_edge_litert", "LiteRT"), ("tflite_runtime", "tflite-runtime"))
+_FEWEST_RUNS = 5
+_MOST_RUNS = 20_000
+_WARM_UP_SHARE = 0.25
+
+# From LiteRT's C headers, which its wheel leaves out.
+_CPU = 1
+_LOCK_TO_WRITE = 1
+_BUILTIN_EVENT = 2
+_DELEGATED_EVENT = 8
+_TENSOR_TYPE_BYTES = 256  # It is only passed back, so any size above the real one will do.
+
+
+class _Event(ctypes.Structure):
+    _fields_ = (
+        ("tag", ctypes.c_char_p),
+        ("kind", ctypes.c_int),
+        ("start_us", ctypes.c_uint64),
+        ("elapsed_us", ctypes.c_uint64),
+        ("memory", ctypes.c_uint64 * 6),
+        ("index", ctypes.c_uint64),
+        ("subgraph", ctypes.c_uint64),
+        ("source", ctypes.c_int),
+    )
+
+
+def _runtime() -> tuple[Any, str]:
+    faults = []
+    for package, name in _RUNTIMES:
+        try:
+            module = import_module(f"{package}.interpreter")
+        except ImportError as error:
+            faults.append(str(error))
+        else:
+            return module, f"{name} {getattr(import_module(package), '__version__', '')}".strip()
+    sys.exit("\n".join(faults))
+
+
+def _loaded(path: str, threads: int) -> Any:
+    interpreter = _runtime()[0].Interpreter(model_path=path, num_threads=threads)
+    interpreter.allocate_tensors()
+    for each in interpreter.get_input_details():
+        interpreter.tensor(each["index"])().fill(0)
+    return interpreter
+
+
+def _status_bytes(field: str) -> int:
+    """Linux alone has these."""
+    with suppress(OSError, IndexError):
+        return 1024 * int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0])
+    return 0
+
+
+def _runs_ms(interpreter: Any, threads: int, seconds: float, fewest: int) -> list[float]:
+    # A thread's own clock stops while another program has its core.
+    clock = time.thread_time if threads == 1 and sys.platform == "linux" else time.perf_counter
+    runs: list[float] = []
+    deadline = clock() + seconds
+    while len(runs) < fewest or (clock() < deadline and len(runs) < _MOST_RUNS):
+        start = clock()
+        interpreter.invoke()
+        runs.append(round((clock() - start) * 1e3, 6))
+    return runs
+
+
+def time_file(path: str, threads: int, seconds: float) -> dict[str, Any]:
+    _runtime()
+    before_bytes = _status_bytes("VmRSS")
+    interpreter = _loaded(path, threads)
+    warm_up = _runs_ms(interpreter, threads, seconds * _WARM_UP_SHARE, 2)
+    began, began_cpu = time.perf_counter(), time.thread_time()
+    runs = _runs_ms(interpreter, threads, seconds, _FEWEST_RUNS)
+    share = (time.thread_time() - began_cpu) / (time.perf_counter() - began)
+    memory_bytes = _status_bytes("VmHWM") - before_bytes
+    return {"first_ms": warm_up[0], "runs_ms": runs, "cpu_share": min(share, 1.0), "memory_bytes": memory_bytes}
+
+
+def run_file(path: str, threads: int, count: int) -> None:
+    interpreter = _loaded(path, threads)
+    for feed in range(count):
+        for number, each in enumerate(interpreter.get_input_details()):
+            values = import_module("numpy").fromfile(f"in-{feed}-{number}", each["dtype"])
+            interpreter.set_tensor(each["index"], values.reshape(each["shape"]))
+        interpreter.invoke()
+        outputs = (interpreter.get_tensor(each["index"]).tobytes() for each in interpreter.get_output_details())
+        Path(f"out-{feed}").write_bytes(b"".join(outputs))
+
+
+class _Profiler:
+    """LiteRT's C interface, because its Python one has no profiler."""
+
+    def __init__(self, path: str, threads: int) -> None:
+        libraries = sorted(Path(_runtime()[0].__file__).parent.glob("libLiteRt.*"))
+        if not libraries:
+            sys.exit("this runtime has no profiler")
+        self._library = ctypes.CDLL(str(libraries[0]))
+        self._environment = self._get("CreateEnvironment", 0, None)
+        model = self._get("CreateModelFromFile", self._environment, path.encode())
+        options = self._get("CreateOptions")
+        self._call("SetOptionsHardwareAccelerators", options, _CPU)
+        # The library keeps these pointers, and would free the settings with the function that it is given.
+        self._keep = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(lambda payload: None)
+        self._settings = {b"runtime_options_string": b"enable_profiling = true"}
+        # Releases differ in their name for the CPU's settings.
+        self._settings.update(dict.fromkeys((b"cpu_options", b"xnnpack"), b"num_threads = %d" % threads))
+        for name, text in self._settings.items():
+            self._call("AddOpaqueOptions", options, self._get("CreateOpaqueOptions", name, text, self._keep))
+        self._compiled = self._get("CreateCompiledModel", self._environment, model, options)
+        signature = self._get("GetModelSignature", model, ctypes.c_size_t(0))
+        self._ports = (*self._buffers(signature, "Input"), *self._buffers(signature, "Output"))
+        self._profiler = self._get("CompiledModelGetProfiler", self._compiled)
+
+    def events(self) -> list[_Event]:
+        """Of one run."""
+        self._call("ResetProfiler", self._profiler)
+        self._call("StartProfiler", self._profiler)
+        self._call("RunCompiledModel", self._compiled, ctypes.c_size_t(0), *self._ports)
+        self._call("StopProfiler", self._profiler)
+        count = self._get("GetNumProfilerEvents", self._profiler).value or 0
+        events = (_Event * count)()
+        self._call("GetProfilerEvents", self._profiler, count, events)
+        return [each for each in events if each.kind in (_BUILTIN_EVENT, _DELEGATED_EVENT) and not each.subgraph]
+
+    def _buffers(self, signature: ctypes.c_void_p, side: str) -> tuple[ctypes.c_size_t, Any]:
+        buffers = []
+        for index in map(ctypes.c_size_t, range(self._get(f"GetNumSignature{side}s", signature).value or 0)):
+            kind = ctypes.create_string_buffer(_TENSOR_TYPE_BYTES)
+            self._call("GetRankedTensorType", self._get(f"GetSignature{side}TensorByIndex", signature, index), kind)
+            needs = self._get(f"GetCompiledModel{side}BufferRequirements", self._compiled, ctypes.c_size_t(0), index)
+            buffer, memory = (
+                self._get("CreateManagedTensorBufferFromRequirements", self._environment, kind, needs),
+                ctypes.c_void_p(),
+            )
+            self._call("LockTensorBuffer", buffer, ctypes.byref(memory), _LOCK_TO_WRITE)
+            ctypes.memset(memory, 0, self._get("GetTensorBufferPackedSize", buffer).value or 0)
+            self._call("UnlockTensorBuffer", buffer)
+            buffers.append(buffer)
+        return ctypes.c_size_t(len(buffers)), (ctypes.c_void_p * len(buffers))(*buffers)
+
+    def _call(self, name: str, *arguments: Any) -> None:
+        status = getattr(self._library, f"LiteRt{name}")(*arguments)
+        if status:
+            sys.exit(f"LiteRt{name} failed with status {status}")
+
+    def _get(self, name: str, *arguments: Any) -> ctypes.c_void_p:
+        result = ctypes.c_void_p()
+        self._call(name, *arguments, ctypes.byref(result))
+        return result
+
+
+def time_calls(path: str, threads: int, seconds: float) -> list[tuple[str, int | None, float]]:
+    """Each call's name, its operator's index unless a delegate made it, and its median in milliseconds."""
+    profiler = _Profiler(path, threads)
+    calls = [(each.tag.decode(), each.index if each.kind == _BUILTIN_EVENT else None) for each in profiler.events()]
+    runs: list[list[int]] = []
+    deadline = time.perf_counter() + seconds
+    while len(runs) < _FEWEST_RUNS or (time.perf_counter() < deadline and len(runs) < _MOST_RUNS):
+        runs.append([each.elapsed_us for each in profiler.events()])
+    return [(*call, statistics.median(run[index] for run in runs) / 1e3) for index, call in enumerate(calls)]
+
+
+def _answer(value: Any) -> None:
+    print("\n@agent", json.dumps(value), flush=True)
+
+
+def main(verb: str, threads: str = "1", amount: str = "0", *paths: str) -> None:
+    if verb == "runtime":
+        _answer(_runtime()[1])
+    for path in paths:
+        if verb == "run":
+            run_file(path, int(threads), int(amount))
+        else:
+            _answer({"time": time_file, "calls": time_calls}[verb](path, int(threads), float(amount)))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

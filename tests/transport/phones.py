@@ -1,0 +1,22 @@
+"""A phone behind the real adb client."""
+
+from tests.transport.machines import Machine, stand_in
+
+
+class Phone(Machine):
+    """With four small cores, two middling and two fast, as a Pixel 7 has."""
+
+    def __init__(self, root, model="Pixel 7"):
+        super().__init__(root, [1803000] * 4 + [2348000] * 2 + [2850000] * 2, "data/local/tmp")
+        self.state = "device"
+        self.install("getprop", f"echo '{model}'")
+        self.install("uname", "echo aarch64")
+        self.install("dumpsys", "echo 'Thermal Status: 0'")
+        self.tool = self.bring(stand_in("classic"))
+
+    def bring(self, script):
+        """Make this the benchmark_model that edgecc pushes."""
+        return self.write("the user's own/benchmark_model", f"#!/bin/sh\n{script}\n")
+
+    def command(self, line):
+        return [self.login, line]
