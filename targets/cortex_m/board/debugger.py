@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import SymbolTableSection
 
 from edgecc.arrays import Feed
 from edgecc.transport.protocol import DeviceError
@@ -91,12 +92,14 @@ class Debugger:
 
     def _load(self, elf: ELFFile, memory: Memory) -> None:
         remote = self._remote
-        self._symbols = {each.name: each["st_value"] for each in elf.get_section_by_name(".symtab").iter_symbols()}
+        sections = {section.name: section for section in elf.iter_sections()}
+        table, variables = sections[".symtab"], sections[".bss"]
+        assert isinstance(table, SymbolTableSection)
+        self._symbols: dict[str, int] = {each.name: each["st_value"] for each in table.iter_symbols()}
         start, program = self._symbols["harness_vectors"], b""
-        for section in map(elf.get_section_by_name, (".vectors", ".text", ".rodata")):
+        for section in map(sections.get, (".vectors", ".text", ".rodata")):
             if section is not None:
                 program = program.ljust(section["sh_addr"] - start, b"\0") + section.data()
-        variables = elf.get_section_by_name(".bss")
         last = variables["sh_addr"] + variables["sh_size"] - len(_MARK)
         reset(remote)
         self._write_checked(last, _MARK, memory)

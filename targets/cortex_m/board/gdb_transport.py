@@ -112,6 +112,7 @@ class GdbTransport:
         clock_mhz = self.device.clock_mhz
         assert clock_mhz is not None
         cycle_ms = 1e-3 / clock_mhz
+        manifest, medians = Manifest.beside(artifact), np.median(cycles, axis=0)
         timing = Timing(tuple((cycles.sum(axis=1) * cycle_ms).tolist()))
         note = (
             f"The board counted {timing.median_ms / cycle_ms:,.0f} cycles, given as time at {clock_mhz:g} MHz. "
@@ -124,10 +125,10 @@ class GdbTransport:
             runs=_WARM_RUNS,
             first_ms=sum(first.counts) * cycle_ms,
             max_ms=max(timing.runs_ms),
-            memory_bytes=Manifest.beside(artifact).arena_bytes + first.stack_bytes,
-            layers=layer_times(artifact, np.median(cycles, axis=0).tolist(), cycle_ms) if setting.layers else (),
+            memory_bytes=manifest.arena_bytes + first.stack_bytes,
+            layers=layer_times(manifest, medians.tolist(), (medians * cycle_ms).tolist()) if setting.layers else (),
             notes=(note,),
         )
 
     def _runtime(self, folder: Path) -> str:
-        return f"{self.model} through GDB, built by {built_with(folder)}"
+        return f"bare metal ({self.model}, {built_with(folder)})"

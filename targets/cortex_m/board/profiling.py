@@ -53,9 +53,9 @@ def checked_run(backend: Backend, artifact: Path, run: Callable[[Feed], Run]) ->
     return feed, result
 
 
-def layer_times(artifact: Path, counts: Sequence[float], ms_a_count: float) -> tuple[LayerTime, ...]:
-    steps = zip(Manifest.beside(artifact).kernels, counts, strict=True)
-    return tuple(LayerTime(step.origin, step.op, count * ms_a_count, round(count)) for step, count in steps)
+def layer_times(manifest: Manifest, counts: Sequence[float], times_ms: Sequence[float]) -> tuple[LayerTime, ...]:
+    steps = zip(manifest.kernels, counts, times_ms, strict=True)
+    return tuple(LayerTime(step.origin, step.op, ms, round(count)) for step, count, ms in steps)
 
 
 def built_with(folder: Path) -> str:

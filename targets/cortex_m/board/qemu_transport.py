@@ -51,21 +51,25 @@ class QemuTransport:
         with build_folder(backend, artifact, self.device, setting) as folder:
             qemu, runtime = Qemu(artifact, folder), self._runtime(folder)
             _, run = checked_run(backend, artifact, lambda feed: qemu.run([feed])[0])
-        profile = self.device.profile(backend.name, "cpu", 1)
-        evidence, instruction_ms = profile.precisions[Precision.INT8], profile.prices_ns["int8"]["instructions"] / 1e6
-        ms, clock_mhz = sum(run.counts) * instruction_ms, self.device.clock_mhz or 0
+        manifest, profile = Manifest.beside(artifact), self.device.profile(backend.name, "cpu", 1)
+        evidence, prices_ns = profile.precisions[Precision.INT8], profile.prices_ns["int8"]
+        times_ms = [
+            (count * prices_ns["instructions"] + step.streamed_bytes * prices_ns.get("streamed_bytes", 0)) / 1e6
+            for step, count in zip(manifest.kernels, run.counts, strict=True)
+        ]
+        ms = sum(times_ms)
         note = (
-            f"QEMU counted {sum(run.counts):,} instructions. The time is not measured: it takes each to last "
-            f"{instruction_ms * clock_mhz * 1e3:.2f} cycles at {clock_mhz:g} MHz."
+            f"QEMU counted {sum(run.counts):,} instructions. The time is not measured: "
+            f"it is what the profile of {self.device.name} makes of them at {self.device.clock_mhz:g} MHz."
         )
         return Timed(
             Latency(ms=ms, low_ms=ms * evidence.low, high_ms=ms * evidence.high, basis="emulated"),
             runtime,
             runs=1,
-            memory_bytes=Manifest.beside(artifact).arena_bytes + run.stack_bytes,
-            layers=layer_times(artifact, run.counts, instruction_ms) if setting.layers else (),
+            memory_bytes=manifest.arena_bytes + run.stack_bytes,
+            layers=layer_times(manifest, run.counts, times_ms) if setting.layers else (),
             notes=(note,),
         )
 
     def _runtime(self, folder: Path) -> str:
-        return f"{self.model}, built by {built_with(folder)}"
+        return f"QEMU ({self.device.core}, {built_with(folder)})"

@@ -153,8 +153,10 @@ def _copying_work(columns: Columns) -> dict[str, float]:
     clipped = shape.positions - prod(map(len, whole))
 
     def looped(rows: Array, taps: Array) -> Array:
+        """The runs and the vectors that loops copy, for windows with so many rows and taps in the image."""
         runs, run_bytes = (taps > 0, taps * columns.depth) if columns.whole_rows else (taps, columns.depth)
-        return np.array([runs.sum(), (runs * -(-run_bytes // VECTOR_BYTES)).sum()]) * rows.sum() * shape.groups
+        vectors = runs * -(-run_bytes // VECTOR_BYTES)
+        return np.asarray(np.array([runs.sum(), vectors.sum()]) * rows.sum() * shape.groups)
 
     runs, vectors = (looped(*inside) - looped(*whole) * bool(columns.copies)).tolist()
     spelled = (shape.positions - clipped) * bool(columns.copies)

@@ -131,7 +131,7 @@ def test_arithmetic_equals_tflite_micro(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "flags", ["-O0", "-Os -fno-omit-frame-pointer", "-O3 -ffixed-r9", "-Og -x c++ -fno-exceptions"]
+    "flags", ["-O0", "-Os -fno-omit-frame-pointer", "-O3 -ffixed-r9", "-Og -x c++ -std=c++17 -fno-exceptions"]
 )
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_it_is_right_however_it_is_built(compiler, flags, tmp_path):

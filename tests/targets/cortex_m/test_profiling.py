@@ -69,6 +69,7 @@ def test_qemu_gives_counts_and_an_emulated_time(source):
     counts = [layer.count for layer in timed.layers]
     assert counts == pytest.approx(instructions(source), rel=0.02)
     assert sum(counts) / 80e3 < timed.latency.ms < 3 * sum(counts) / 80e3
+    assert sum(layer.ms for layer in timed.layers) == pytest.approx(timed.latency.ms)
     assert timed.latency.low_ms < timed.latency.ms < timed.latency.high_ms
     assert_same_bits(computed.outputs, in_micro(source, feeds))
 
