@@ -61,7 +61,8 @@ class Timing:
 
 def latency_from_percentiles(p5_ms: float, median_ms: float, p95_ms: float, runs: int, setting: Setting) -> Latency:
     """`Timing.latency` for a tool that keeps the runs to itself. Each side is taken to be half of a normal curve."""
-    share = min(math.sqrt(math.pi / 2 / min(runs, _MOST_DRAWS)), 1.0)
+    # A median's variance is pi / 2 over the draws. It is widened, because a few draws understate their own spread.
+    share = math.sqrt(2 / max(min(runs, _MOST_DRAWS) - 2, 2))
     return Latency(
         ms=median_ms,
         low_ms=median_ms - share * (median_ms - p5_ms),

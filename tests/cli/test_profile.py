@@ -24,6 +24,15 @@ def test_a_phones_artifact_is_timed_as_this_machines(folder):
     assert "not that of pixel7" in edgecc("profile", folder).out
 
 
+def test_layers_are_shown_beside_this_machines_prediction_and_not_the_phones(folder):
+    found = edgecc("profile", folder, "--json").json
+    inspected = edgecc("inspect", folder / "model.onnx", "--target", "host", "--json").json
+    expected = {layer["name"]: layer["ms"] for layer in inspected["layers"]}
+    shown = {layer["name"]: layer["predicted_ms"] for layer in found["layers"] if layer["name"]}
+    assert len(shown) >= 3
+    assert shown == pytest.approx({name: expected[name] for name in shown})
+
+
 def test_a_phones_budget_is_never_judged_by_this_machines_time(folder):
     assert_refused(edgecc("profile", folder, "--budget", "30ms"), "compiled for pixel7")
 

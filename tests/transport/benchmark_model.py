@@ -11,12 +11,25 @@ import time
 from pathlib import Path
 
 _COMMON = {
-    "graph": "", "num_runs": "50", "min_secs": "1", "max_secs": "150", "num_threads": "-1", "warmup_runs": "1",
-    "warmup_min_secs": "0.5", "use_gpu": "false", "require_full_delegation": "false", "result_file_path": "",
+    "graph": "",
+    "num_runs": "50",
+    "min_secs": "1",
+    "max_secs": "150",
+    "num_threads": "-1",
+    "warmup_runs": "1",
+    "warmup_min_secs": "0.5",
+    "use_gpu": "false",
+    "require_full_delegation": "false",
+    "result_file_path": "",
 }
 _CLASSIC = {
-    "input_layer": "", "input_layer_shape": "", "input_layer_value_files": "", "output_filepath": "",
-    "enable_op_profiling": "false", "op_profiling_output_mode": "stdout", "op_profiling_output_file": "",
+    "input_layer": "",
+    "input_layer_shape": "",
+    "input_layer_value_files": "",
+    "output_filepath": "",
+    "enable_op_profiling": "false",
+    "op_profiling_output_mode": "stdout",
+    "op_profiling_output_file": "",
     "max_profiling_buffer_entries": "1024",
 }
 _NEW = {"use_cpu": "true", "use_profiler": "false"}

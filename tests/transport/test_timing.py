@@ -7,7 +7,8 @@ from edgecc.cost.device import load_device
 from edgecc.errors import InputError
 from edgecc.transport import timing
 from edgecc.transport.connect import connect
-from edgecc.transport.timing import Timing, time_interleaved
+from edgecc.transport.protocol import Setting
+from edgecc.transport.timing import Timing, latency_from_percentiles, time_interleaved
 
 
 @pytest.fixture
@@ -42,6 +43,23 @@ def test_the_interval_holds_the_true_median_nine_times_in_ten(runs):
     draws = np.random.default_rng(0).lognormal(0, 0.3, (500, runs))
     intervals = [Timing(tuple(each)).latency() for each in draws]
     assert np.mean([each.low_ms <= 1 <= each.high_ms for each in intervals]) > 0.87
+
+
+@pytest.mark.parametrize("runs", [5, 9, 20, 200])
+def test_so_does_the_interval_from_three_percentiles(runs):
+    draws = np.sort(np.random.default_rng(0).lognormal(0, 0.3, (500, runs)))[
+        :, [runs * 5 // 100, runs // 2, runs * 95 // 100]
+    ]
+    intervals = [latency_from_percentiles(*each, runs, Setting()) for each in draws]
+    assert np.mean([each.low_ms <= 1 <= each.high_ms for each in intervals]) > 0.85
+
+
+def test_throttling_and_noise_are_told_apart_from_steady_runs():
+    jitter = np.random.default_rng(0).normal(0, 1, 900)
+    steady, hot, noisy = 10 + 0.1 * jitter, np.linspace(10, 14, 900) + 0.1 * jitter, 10 + 2 * jitter
+    found = [Timing(tuple(each)).timed("") for each in (steady, hot, noisy)]
+    assert [(each.throttled, each.noisy) for each in found] == [(False, False), (True, False), (False, True)]
+    assert Timing(tuple(steady), cpu_share=0.5).timed("").noisy
 
 
 def test_a_few_stalls_move_the_tail_and_not_the_median():

@@ -1,0 +1,69 @@
+"""Whether measuring on the device meets a budget from a profile that is wrong.
+
+    python -m benchmarks.closed_loop [--shares 0.5 0.25 0.15]
+
+The device is this machine. Its own profile, with every price halved or doubled, is the target.
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+from unittest import mock
+
+import tomli_w
+
+import edgecc
+from edgecc.backend import load_backend
+from edgecc.cost.device import HOST, load_device
+from edgecc.cost.model import cost_model
+from edgecc.transport.local import LocalTransport
+
+from .common import print_header, print_row
+
+EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
+MODEL, DATA = EXAMPLES / "fashion.onnx", EXAMPLES / "fashion.npz"
+FACTORS = (0.5, 2.0)
+
+
+def wrong_target(factor: float, folder: Path) -> Path:
+    profile = cost_model(load_device(HOST), load_backend("tflite")).profile.faster(1 / factor)
+    path = folder / "wrong.toml"
+    described = {"format": 1, "name": "wrong", "default_backend": "tflite", "match": [LocalTransport().model]}
+    path.write_text(tomli_w.dumps(described | {"profiles": [profile.model_dump(mode="json", exclude_none=True)]}))
+    return path
+
+
+def close_loop(factor: float, budget_ms: float, folder: Path) -> None:
+    with mock.patch.object(LocalTransport, "time", autospec=True, side_effect=LocalTransport.time) as timings:
+        report = edgecc.compile(
+            MODEL,
+            target=wrong_target(factor, folder),
+            device="local",
+            budget=f"{budget_ms}ms",
+            data=DATA,
+            effort="quick",
+            max_drop=5,
+            output=folder / "out",
+        )
+    again = edgecc.profile(report.folder).latency
+    unused = f"{1 - report.latency.high_ms / budget_ms:.1%}"
+    figures = (f"{each:.4f}" for each in (budget_ms, report.latency.ms, again.ms))
+    print_row(f"{factor}x", *figures, report.verdict, unused, timings.call_count)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shares", type=float, nargs="+", default=[0.7, 0.4, 0.25], help="of the source's time")
+    shares = parser.parse_args().shares
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        source_ms = edgecc.compile(MODEL, target=HOST, precision="fp32", output=folder / "source").latency.ms
+        print(f"The source takes {source_ms:.4f} ms.\n")
+        print_header("Profile", "Budget, ms", "Result, ms", "Timed again, ms", "Verdict", "Unused", "Measurements")
+        for share in shares:
+            for factor in FACTORS:
+                close_loop(factor, share * source_ms, folder)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,104 @@
+"""Reading the runtimes' reports, and fetching benchmark_model from a loopback server."""
+
+import http.server
+import threading
+
+import numpy as np
+import pytest
+
+from edgecc.transport.protocol import DeviceError, Setting
+from edgecc_targets.tflite import TFLiteBackend, bench_download
+from edgecc_targets.tflite.bench_layers import Call, layer_times
+from edgecc_targets.tflite.bench_log import calls_in_proto, calls_in_table, timed_in
+from edgecc_targets.tflite.runtime import FileOperator
+from tests.transport.artifacts import written
+
+_LOG = """INFO: Running benchmark for at least 1 iterations and at least 0.5 seconds but terminate if exceeding 150 seconds.
+INFO: {warm_up}
+
+INFO: count=50 first=1210000 curr=1190000 min=1100000 max=1900000 avg=1.21e+06 std=9000 p5=1180000 median=1200000 p95=1300000
+
+INFO: Memory footprint delta from the start of the tool (MB): init=8.5 overall=12.25
+"""  # noqa: E501
+
+
+def test_the_tools_log_gives_the_runs_and_not_the_warm_up():
+    timed = timed_in(_LOG.format(warm_up="count=1 curr=2500000 p5=2500000 median=2500000 p95=2500000"), "", Setting())
+    assert (timed.latency.ms, timed.p95_ms, timed.max_ms, timed.first_ms, timed.runs) == (1200, 1300, 1900, 2500, 50)
+    assert 1180 < timed.latency.low_ms < 1200 < timed.latency.high_ms < 1300
+    assert (timed.memory_bytes, timed.throttled, timed.noisy) == (12.25 * 2**20, False, False)
+
+
+def test_runs_that_are_slower_than_the_warm_up_are_throttled():
+    warm_up = "count=2 curr=900000(all same) p5=900000 median=900000 p95=900000"
+    assert timed_in(_LOG.format(warm_up=warm_up), "", Setting()).throttled
+
+
+def test_what_is_cut_short_gives_no_figure():
+    assert timed_in(_LOG.format(warm_up="count=3 first=9 curr=9 min=8 max=9 avg=8.7 std=0"), "", Setting()) is None
+    assert calls_in_proto(b"\x1a\x7f") == calls_in_table("no table") == []
+
+
+def _chain(*ops):
+    return [FileOperator(index, op, f"t{index}", (index,), (index + 1,)) for index, op in enumerate(ops)]
+
+
+def test_calls_find_their_operators_past_those_dropped_and_added():
+    calls = ["Convolution (NHWC, F32) IGEMM", "Convert (NC, F32, QD8)", "Fully Connected (NC, QD8) GEMM", "Add (ND)"]
+    times = layer_times(_chain("PAD", "CONV_2D", "RESHAPE", "CONV_2D", "ADD"), [Call(each, None, 1) for each in calls])
+    assert [each.name for each in times] == ["t1", "", "t3", "t4"]
+
+
+def test_calls_that_the_profiler_added_up_keep_their_time_and_get_no_name():
+    rows = [("Delegate/Add (ND)", 10, "[Delegate]:0"), ("CUMSUM", 5, "[Builtin]:1")]
+    table = "".join(f"{kind:>60}  0.000  0.900  0.500  9.000%  9.000%  0.000  {n}   {name}\n" for kind, n, name in rows)
+    times = layer_times(_chain("ADD", "CUMSUM", "ADD"), calls_in_table(f"== Run Order ==\n{table}"))
+    assert [(each.name, each.ms) for each in times] == [("", 1.0), ("t1", 0.5)]
+
+
+def test_the_real_profiler_names_every_layer_in_the_order_that_partitions_run(tmp_path):
+    # XNNPACK has no CumSum, so it runs `early` and `beside` together, and `late` afterwards.
+    text = """g (float[1,8,16,16] x) => (float[1,8,16,16] late, float[1,8,16,16] beside) {
+        early = Conv(x, w)  summed = CumSum(early, axis)  late = Conv(summed, w)  beside = Conv(early, v) }"""
+    weights = np.random.default_rng(0).normal(size=(2, 8, 8, 1, 1)).astype(np.float32)
+    _, path = written(text, tmp_path, w=weights[0], v=weights[1], axis=np.array(2))
+    backend = TFLiteBackend()
+    early, late, beside = (each.name for each in backend.load(path).operators() if each.op == "CONV_2D")
+    layers = backend.break_down(path, Setting(seconds=0)).layers
+    assert [each.name for each in layers if each.op == "CONV_2D"] == [early, beside, late]
+    assert "CUMSUM" in [each.op for each in layers]
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            server.asked.append(self.path)
+            self.wfile.write(server.answer)
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.asked = []
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        monkeypatch.setattr(bench_download, "_URL", f"http://127.0.0.1:{server.server_port}/{{build}}")
+        monkeypatch.setenv("no_proxy", "*")
+        monkeypatch.setenv("EDGECC_CACHE", str(tmp_path))
+        monkeypatch.delenv(bench_download.VARIABLE)
+        yield server
+        server.shutdown()
+
+
+def test_the_tool_is_downloaded_once(server):
+    server.answer = b"HTTP/1.0 200 OK\r\nContent-Length: 8\r\n\r\n\x7fELFtool"
+    assert [bench_download.tool_files("aarch64") for _ in range(2)] == [{"benchmark_model": b"\x7fELFtool"}] * 2
+    assert server.asked == ["/aarch64"]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [b"404 Not Found\r\n\r\n", b"200 OK\r\nContent-Length: 99\r\n\r\n\x7fELFcut", b"200 OK\r\n\r\n<html>Log in</html>"],
+)
+def test_a_failed_download_is_not_kept(server, tmp_path, answer):
+    server.answer = b"HTTP/1.0 " + answer
+    with pytest.raises(DeviceError, match=bench_download.VARIABLE):
+        bench_download.tool_files("aarch64")
+    assert not list(tmp_path.iterdir())
