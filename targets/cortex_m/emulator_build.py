@@ -27,8 +27,10 @@ void *memset(void *, int, size_t);
 
 def zig(core: str) -> list[str]:
     """Clang, from the `ziglang` package."""
-    target = ["-target", "thumb-freestanding-eabi", f"-mcpu={core.replace('-', '_')}"]
-    return [sys.executable, "-m", "ziglang", "cc", *target, "-I.", "-fbuiltin", "-fno-sanitize=undefined", "-O2"]
+    features = "+dsp" if core == "cortex-m33" else ""  # which GCC assumes, and Zig does not
+    target = ["-target", "thumb-freestanding-eabi", f"-mcpu={core.replace('-', '_')}{features}"]
+    # Without -g, Zig strips the symbols from a build for size.
+    return [sys.executable, "-m", "ziglang", "cc", *target, "-I.", "-fbuiltin", "-fno-sanitize=undefined", "-O2", "-g"]
 
 
 def gcc(core: str) -> list[str]:

@@ -16,6 +16,7 @@ from ..cores import Core
 from ..layer import Layer, raster_lead
 from ..routine import Code, Routine, render
 from .assembly import GUARD, INTRINSICS, Cursor, loads_singly
+from .geometry import with_long_rows
 from .requantise import Channels, Requantisation, Scheme, requantisation
 from .tiling import Tiling, best_tiling
 
@@ -31,7 +32,7 @@ class Packing:
 
 def convolution(kernel: Kernel, core: Core) -> Routine | None:
     layer = Layer(kernel)
-    if layer.shape.groups > 1 or (tiling := best_tiling(layer.shape)) is None:
+    if layer.shape.groups > 1 or (tiling := best_tiling(with_long_rows(layer.shape))) is None:
         return None
     packing = None if layer.blank else _packing(layer, tiling)
     if packing is None and not layer.blank:
@@ -70,7 +71,8 @@ def convolution(kernel: Kernel, core: Core) -> Routine | None:
 
 def _packing(layer: Layer, tiling: Tiling) -> Packing | None:
     channels = Channels.of(layer).take(tiling.channel_order)
-    weights, is_odd = channels.weights, np.arange(len(channels.weights)) % 2
+    weights = channels.weights.reshape(-1, *tiling.shape.window.size, tiling.shape.in_channels)
+    is_odd = np.arange(len(weights)) % 2
     fits_halfwords = not ((weights[1::2] == -128) & (weights[::2] < 0)).any()
     for overlaid in (True, False) if fits_halfwords else (False,):
         if (found := requantisation(channels, 8 * is_odd * overlaid)) is not None:

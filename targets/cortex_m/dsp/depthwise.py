@@ -20,6 +20,7 @@ from ..cores import Core
 from ..layer import Layer, raster_lead
 from ..routine import Code, Routine, render
 from .assembly import GUARD, INTRINSICS, LARGEST_OFFSET, LARGEST_STEP, Cursor, loads_singly
+from .geometry import with_long_rows
 from .requantise import Channels, Requantisation, Scheme, requantisation
 
 _TILE_PIXELS = 6
@@ -63,7 +64,8 @@ class Stretch:
 
 def depthwise(kernel: Kernel, core: Core) -> Routine | None:
     layer = Layer(kernel)
-    shape, window = layer.shape, layer.shape.window
+    shape = with_long_rows(layer.shape)
+    window = shape.window
     multiplier, row_bytes = shape.out_channels // shape.in_channels, shape.input_size[1] * shape.in_channels
     if multiplier > _LARGEST_MULTIPLIER or not (stretches := _stretches(shape)):
         return None
@@ -84,7 +86,7 @@ def depthwise(kernel: Kernel, core: Core) -> Routine | None:
         assert channels is not None and found is not None
         values = {"shape": shape, "scheme": scheme, "sweeps": sweeps, "stretches": stretches, "zero": layer.input_zero}
         body = render(__package__, "depthwise.c", **values, channel_bytes=channel_bytes, weights=Cursor("r1", singly))
-        constants = {"weights": _stream(channels.weights, found, sweeps)}
+        constants = {"weights": _stream(channels.weights.reshape(-1, *window.size), found, sweeps)}
         if padding_bytes:
             constants["padding"] = np.full(padding_bytes, layer.input_zero, np.int8)
         return Code(body, constants, INTRINSICS, GUARD)
@@ -151,7 +153,7 @@ def _stream(weights: Array, found: Requantisation, sweeps: list[Sweep]) -> Array
     """For each channel in turn: where its sums start, its weights sweep by sweep, and how to requantise."""
     parts = [found.starts[:, None]]
     for sweep in sweeps:
-        taps = weights[:, sweep.rows][:, :, sweep.taps, 0].transpose(0, 2, 1).reshape(len(weights), -1)
+        taps = weights[:, sweep.rows][:, :, sweep.taps].transpose(0, 2, 1).reshape(len(weights), -1)
         halves = np.pad(taps, ((0, 0), (0, taps.shape[1] % 2))).astype(np.int64) & 0xFFFF
         parts.append(halves[:, ::2] | halves[:, 1::2] << 16)
     return np.concatenate([*parts, found.constants], axis=1).astype(np.uint32)

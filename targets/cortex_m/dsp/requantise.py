@@ -8,15 +8,12 @@ gives the same outputs for every sum that the weights can reach, so one is sough
 """
 
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from edgecc.arrays import Array
 
 from ..layer import Layer
-
-Kind = Literal["one_shift", "own_shifts", "exact"]
 
 _LONGEST_EXACT_SHIFT = 23
 _LONGEST_FITTED_SHIFT = 14
@@ -29,24 +26,22 @@ _UNBOUNDED = 2**62 + 2**61
 class Scheme:
     """Which instructions are used."""
 
-    kind: Kind
-    """`one_shift` has the shift inside SSAT, `own_shifts` loads one a channel, and `exact` rounds twice."""
     clamp: tuple[int, int]
-    shift: int = 0
+    shift: int | None
+    """That of the fitted lines, which is part of the SSAT. None rounds twice, with a shift for each channel."""
 
     @property
     def words(self) -> int:
         """A channel's constants: multiplier, addend and perhaps shift."""
-        return 2 if self.kind == "one_shift" else 3
+        return 3 if self.shift is None else 2
 
     @property
     def instructions(self) -> int:
-        bounds = (self.clamp[0] > -128) + (self.clamp[1] < 127)
-        return {"one_shift": 2, "own_shifts": 3, "exact": 5}[self.kind] + 3 * bounds
+        return (5 if self.shift is None else 2) + 3 * ((self.clamp[0] > -128) + (self.clamp[1] < 127))
 
     @staticmethod
     def typical(layer: Layer) -> "Scheme":
-        return Scheme("own_shifts" if _is_rectified(layer) else "exact", layer.clamp)
+        return Scheme(layer.clamp, 0 if _is_rectified(layer) else None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,16 +97,14 @@ def requantisation(channels: Channels, raised: Array) -> Requantisation | None:
         return None
     clamp = channels.layer.clamp
     if _is_rectified(channels.layer) and clamp[0] < clamp[1] and (reach << raised).max() + _STARTS < 2**31:
-        steps, shifts = _steps(channels), np.minimum(channels.shift - 1, _LONGEST_FITTED_SHIFT)
-        common = int(shifts.min())
-        for scheme, each in (Scheme("one_shift", clamp, common), common), (Scheme("own_shifts", clamp), shifts):
-            if (line := _line(channels, steps, raised, each + raised)) is not None:
-                return Requantisation(scheme, line[:, 0], line[:, 1 : 1 + scheme.words])
+        shift = min(int(channels.shift.min()) - 1, _LONGEST_FITTED_SHIFT)
+        if (lines := _lines(channels, raised, shift)) is not None:
+            return Requantisation(Scheme(clamp, shift), lines[:, 0], lines[:, 1:])
     if channels.shift.max() > _LONGEST_EXACT_SHIFT or ((np.abs(channels.bias) + reach) << raised).max() >= 2**31:
         return None
     addend = (2 * channels.layer.output_zero + 1) << (channels.shift - 1)
     constants = np.stack([channels.multiplier, addend, channels.shift], axis=1)
-    return Requantisation(Scheme("exact", clamp), channels.bias << raised, constants)
+    return Requantisation(Scheme(clamp, None), channels.bias << raised, constants)
 
 
 def _is_rectified(layer: Layer) -> bool:
@@ -129,23 +122,25 @@ def _steps(channels: Channels) -> Array:
     return np.asarray(-((2**30 - (rounded_once << 31)) // np.maximum(channels.multiplier, 1)) - channels.bias)
 
 
-def _line(channels: Channels, steps: Array, raised: Array, shift: Array) -> Array | None:
-    """[channels, 4]: start, multiplier, addend and shift. None unless every channel has a line."""
-    heights = _levels(channels.layer) << (32 + shift)
+def _lines(channels: Channels, raised: Array, shift: int) -> Array | None:
+    """[channels, 3]: start, multiplier and addend. None unless every channel has a line."""
+    steps, heights = _steps(channels), _levels(channels.layer) << (32 + shift + raised)
     at, before = (np.clip(sums, channels.least, channels.most) << raised for sums in (steps, steps - 1))
     # A shift that is shorter than the channel's own costs the multiplier bits, so both roundings are tried.
-    lost_bits = channels.shift - 1 + raised - shift
+    lost_bits = channels.shift - 1 - shift
     slopes = np.stack([channels.multiplier >> lost_bits, -(-channels.multiplier >> lost_bits)])[:, None]
     lows = (heights - at * slopes).max(1, where=steps <= channels.most, initial=-_UNBOUNDED)
     highs = (heights - 1 - before * slopes).min(1, where=steps > channels.least, initial=_UNBOUNDED)
-    lows, highs = np.maximum(lows, highs - 2**33), np.minimum(highs, lows + 2**33)
+    # A channel that never varies is bounded on one side only. This keeps its line near that bound.
+    lows = np.where(lows == -_UNBOUNDED, highs - 2**33, lows)
+    highs = np.minimum(highs, lows + 2**33)
     wider = np.argmax(highs - lows, axis=0)
     slope, low, high = (np.choose(wider, each) for each in (slopes[:, 0], lows, highs))
     if (low > high).any() or (start := _starts(slope, low, high)) is None:
         return None
     addend = (high - start * slope) >> 32
     ends = (((np.stack([channels.least, channels.most]) << raised) + start) * slope >> 32) + addend
-    return np.stack([start, slope, addend, shift], axis=1) if np.abs(ends).max() < 2**31 else None
+    return np.stack([start, slope, addend], axis=1) if np.abs(ends).max() < 2**31 else None
 
 
 def _starts(slope: Array, low: Array, high: Array) -> Array | None:

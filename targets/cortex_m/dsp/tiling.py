@@ -11,7 +11,7 @@ up to eight sums. The last batch and the last tile step back to end flush, rathe
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -63,7 +63,7 @@ class Tiling:
     def scratch_bytes(self) -> int:
         return 2 * self.column_halves * self.batch_columns
 
-    @property
+    @cached_property
     def line_pixels(self) -> int:
         """The pixels that batches are cut from: a row, or the whole image."""
         return self.shape.output_size[1] if self.shared else self.shape.positions
@@ -113,32 +113,35 @@ class Tiling:
         }
 
     @property
-    def cycles(self) -> float:
+    def tile_cycles(self) -> float:
         """Roughly, on an M4."""
         sums, pairs = self.pixels * self.channels, self.channels // 2
         step = sums + 2 * pairs + self.pixels + (1 if self.pixels == 2 else 1 + pairs / 3)
-        tile = self.steps * step + 3.5 * sums + 3.5 * self.channels + 12
-        return self.tiles * (tile + 12 / self.groups) + 1.4 * sum(self.gathering.values())
+        return self.steps * step + 3.5 * sums + 3.5 * self.channels + 12
+
+    @property
+    def cycles(self) -> float:
+        return self.tiles * (self.tile_cycles + 12 / self.groups) + 1.4 * sum(self.gathering.values())
 
 
 @lru_cache(maxsize=4096)
 def best_tiling(shape: LayerShape) -> Tiling | None:
-    if shape.window == Window():
-        shape = replace(shape, input_size=(1, shape.positions))
-    return min(_candidates(shape), key=lambda tiling: tiling.cycles, default=None)
+    """Tiles have two pixels wherever they can, as each weight then serves twice."""
+    candidates = list(_candidates(shape, 2)) or list(_candidates(shape, 1))
+    return min(candidates, key=lambda tiling: tiling.cycles, default=None)
 
 
-def _candidates(shape: LayerShape) -> Iterator[Tiling]:
+def _candidates(shape: LayerShape, pixels: int) -> Iterator[Tiling]:
     window = shape.window
+    widths = (Tiling(shape, False, pixels, pixels, channels) for channels in range(_SUMS // pixels, 0, -2))
+    channels = min(widths, key=lambda tiling: tiling.groups * tiling.tile_cycles).channels
     can_share = window.dilations[1] == 1 and window.strides[1] <= window.size[1]
-    for shared in (True, False) if can_share else (False,):
-        for pixels in (2, 1):
-            for channels in range(_SUMS // pixels, 0, -2):
-                for batch_pixels in range(pixels, _BATCH_PIXELS + 1, pixels):
-                    tiling = Tiling(shape, shared, batch_pixels, pixels, channels)
-                    if not _is_possible(tiling) or (batch_pixels > pixels and not _is_modest(tiling)):
-                        break
-                    yield tiling
+    for shared in (True,) if window == Window() else (True, False) if can_share else (False,):
+        for batch_pixels in range(pixels, _BATCH_PIXELS + 1, pixels):
+            tiling = Tiling(shape, shared, batch_pixels, pixels, channels)
+            if not _is_possible(tiling) or (batch_pixels > pixels and not _is_modest(tiling)):
+                break
+            yield tiling
 
 
 def _is_possible(tiling: Tiling) -> bool:

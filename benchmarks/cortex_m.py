@@ -1,0 +1,109 @@
+"""Generated C against CMSIS-NN, on the four MLPerf Tiny models as they are.
+
+    python -m benchmarks.cortex_m [CORE...]
+
+Instructions are counted in QEMU, built by arm-none-eabi-gcc at -O2. Outputs are compared with TFLite Micro's on the
+original .tflite. It exits with 1 if any differs.
+"""
+
+import statistics
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from elftools.elf.elffile import ELFFile
+
+from edgecc.graph.load import load_source
+from edgecc.kernels.lower import lower
+from edgecc_targets.cortex_m.board.qemu import Qemu
+from edgecc_targets.cortex_m.cores import CORES, M4, Core
+from edgecc_targets.cortex_m.emulator import Emulator
+from edgecc_targets.cortex_m.emulator_build import gcc
+from edgecc_targets.cortex_m.generate import generate
+from tests.targets.cortex_m.layers import feeds_for
+from tests.targets.cortex_m.oracle import in_micro
+
+from .common import SHARED, print_header, print_row
+
+# CMSIS-NN 7.0 with GCC 12.2 at its best flags, counted in the same way.
+CMSIS_NN = {
+    "cortex-m4": {"kws": 7_223_000, "vww": 22_600_000, "ic": 28_500_000, "ad": 570_000},
+    "cortex-m7": {"kws": 7_758_000, "vww": 24_475_000, "ic": 29_933_000, "ad": 580_000},
+    "cortex-m55": {"kws": 1_782_000, "vww": 6_424_000, "ic": 4_806_000, "ad": 147_000},
+}
+CMSIS_NN_CYCLES = {"kws": 9_043_000, "vww": 28_626_000, "ic": 35_624_000, "ad": 709_000}
+"""Modelled, on an M4."""
+
+
+@dataclass(frozen=True)
+class Figures:
+    instructions: int
+    cycles: int | None
+    code_bytes: int
+    constant_bytes: int
+    arena_bytes: int
+    exact_runs: int
+    runs: int
+
+
+def code_bytes(image: Path) -> int:
+    """All the functions in an ELF file, the C library's and any harness's included."""
+    with image.open("rb") as file:
+        symbols = ELFFile(file).get_section_by_name(".symtab").iter_symbols()
+        return sum(
+            {each["st_value"]: each["st_size"] for each in symbols if each["st_info"].type == "STT_FUNC"}.values()
+        )
+
+
+def measure(name: str, core: Core, folder: Path) -> Figures:
+    model, source = SHARED / "models" / "tiny" / f"{name}_int8.onnx", folder / "model.c"
+    graph = lower(load_source(model).model)
+    manifest, feeds = generate(graph, source, core), feeds_for(graph)
+    feeds += [{key: values // divisor for key, values in feeds[0].items()} for divisor in (2, 5, 20)]
+    qemu = Qemu(source, folder)
+    runs, expected = qemu.run(feeds), in_micro(source, feeds, model.with_suffix(".tflite"))
+    exact = (
+        all(np.array_equal(run.outputs[key], values) for key, values in wanted.items())
+        for run, wanted in zip(runs, expected, strict=True)
+    )
+    cycles = sum(count.cycles for count in Emulator(source, gcc(core.name)).counts(feeds[0])) if core == M4 else None
+    sizes = code_bytes(qemu.elf), manifest.constant_bytes, manifest.arena_bytes
+    return Figures(sum(runs[0].counts), cycles, *sizes, sum(exact), len(runs))
+
+
+def _print_against(title: str, ours: dict[str, int], theirs: dict[str, int]) -> None:
+    mean = statistics.geometric_mean(theirs[name] / count for name, count in ours.items())
+    print_row(
+        title, *(f"{count / 1e6:.3f} ({theirs[name] / count:.2f}x)" for name, count in ours.items()), f"{mean:.2f}x"
+    )
+
+
+def _print_rows(core: str, models: dict[str, Figures]) -> None:
+    label, figures = core.removeprefix("cortex-").upper(), models.values()
+    instructions = {name: each.instructions for name, each in models.items()}
+    _print_against(f"{label} instructions, millions", instructions, CMSIS_NN[core])
+    if cycles := {name: each.cycles for name, each in models.items() if each.cycles}:
+        _print_against(f"{label} modelled cycles, millions", cycles, CMSIS_NN_CYCLES)
+    print_row(f"{label} code, bytes", *(f"{each.code_bytes:,}" for each in figures), "")
+    print_row(f"{label} constants, bytes", *(f"{each.constant_bytes:,}" for each in figures), "")
+    print_row(f"{label} arena, bytes", *(f"{each.arena_bytes:,}" for each in figures), "")
+    print_row(f"{label} bit-exact runs", *(f"{each.exact_runs} of {each.runs}" for each in figures), "")
+
+
+def main(cores: list[str]) -> int:
+    if unknown := set(cores) - set(CMSIS_NN):
+        sys.exit(f"no CMSIS-NN counts for {', '.join(sorted(unknown))}; choose from {', '.join(CMSIS_NN)}")
+    print_header("", *CMSIS_NN_CYCLES, "Geometric mean")
+    is_exact = True
+    with tempfile.TemporaryDirectory() as folder:
+        for core in cores or CMSIS_NN:
+            models = {name: measure(name, CORES[core], Path(folder)) for name in CMSIS_NN[core]}
+            _print_rows(core, models)
+            is_exact &= all(each.exact_runs == each.runs for each in models.values())
+    return int(not is_exact)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
