@@ -82,7 +82,7 @@ def test_a_size_limit_binds(compile_example, plain):
 
 
 def test_the_floor_binds_even_when_the_budget_can_be_met(compile_example, plain):
-    report = compile_example(budget=budget(plain, 0.5), precision="fp32", passes=["prune"], max_drop=0.05)
+    report = compile_example(budget=budget(plain, 0.7), precision="fp32", passes=["prune"], max_drop=0.05)
     assert (report.verdict, [miss.limit for miss in report.missed]) == ("missed", ["max_drop"])
     assert any("--max-drop" in line for line in report.advice)
 

@@ -8,6 +8,7 @@ from functools import cached_property
 
 import onnx_ir as ir
 
+from ..cost.memory import footprint
 from ..job import Job
 from ..options import Effort
 from ..precision import Precision
@@ -31,7 +32,9 @@ _AIM = 0.85
 _TIMING_MARGIN = 0.02
 # Real weights may need a rescaling kernel or two that a rehearsal's do not, and building again takes minutes.
 _REHEARSAL_MARGIN = 0.01
-_NEARLY_USED = 0.94
+_NEARLY_USED = 0.93
+# A plan that is predicted to miss by less than this may yet fit.
+_WORTH_A_TIMING = 1.15
 _FIRST_DAMAGE_PER_POINT = 0.02
 _RUINOUS_DAMAGE_PER_POINT = 0.25
 _WORTHWHILE_SPEEDUP = 1.05
@@ -167,20 +170,23 @@ class Search:
             # Each miss aims a little lower, so that noise cannot keep every plan just outside.
             aim = 1 - 0.01 * sum(excess > 1 for _, excess in rehearsed)
             plan, price = self._solve(kinds, Goal(goal.minimise, Price(*(each * aim for each in ceilings))))
-            out_of_reach = goal.excess(price) > (1.0 if round_number else 1.15) or plan.damage > ruinous
+            is_ruined = Plan(plan.of_kind(*STRUCTURAL)).damage > ruinous
+            out_of_reach = is_ruined or goal.excess(price) > (1.0 if round_number else _WORTH_A_TIMING)
             if out_of_reach or any(_same(plan, earlier) for earlier, _ in rehearsed):
                 break
-            real = (
-                self._workbench.price(plan, self._builder.rehearse(plan))
-                if _is_lossy(plan)
-                else self._attempt(plan).price
-            )
+            real = self._real_price(plan)
             self._planning.correct(kinds, plan, real)
             rehearsed.append((plan, goal.excess(real)))
             if _NEARLY_USED <= rehearsed[-1][1] <= 1:
                 break
         inside = [(each, excess) for each, excess in rehearsed if excess <= 1]
         return (max(inside, key=lambda each: each[1])[0], True) if inside else (plan, False)
+
+    def _real_price(self, plan: Plan) -> Price:
+        """A rehearsal saves building, but costs one more timing, and on another device that is the slower of the two."""
+        if plan.of_kind(*STRUCTURAL) or (_is_lossy(plan) and self._job.options.device is None):
+            return self._workbench.price(plan, self._builder.rehearse(plan))
+        return self._attempt(plan).price
 
     def _build_within(self, kinds: Kinds, ceilings: Price, plan: Plan) -> Attempt:
         """Build a settled plan. Should it come out dearer than its rehearsal, plan once more."""
@@ -236,7 +242,7 @@ class Search:
         if self._job.limits.size_bytes:
             return self._ceilings
         stored = sum(path.stat().st_size for path in self._job.source.files)
-        source_bytes = max(stored, self._workbench.source_cost[1].size_bytes)
+        source_bytes = max(stored, footprint(self._job.float_kernels, self._job.backend).size_bytes)
         return self._ceilings._replace(size_bytes=min(self._ceilings.size_bytes, source_bytes))
 
     @cached_property
