@@ -7,12 +7,13 @@ import csv
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 import edgecc
+from edgecc.arrays import Feed
 from edgecc.artifact import Artifact
 from edgecc.graph.load import load_source
 from edgecc.graph.reference import Reference
@@ -84,22 +85,25 @@ def predictions(folder: Path) -> None:
 
 
 def keywords(folder: Path) -> None:
-    """The compiler sees the first half. The second is scored once, here."""
+    """The compiler sees the first half. Each artifact is scored once on the second."""
     data, source = np.load(SHARED / "data" / "keywords.npz"), _TINY / "kws_float.onnx"
     (given, scored), (known, labels) = (np.split(data[name], 2) for name in ("input_1", "labels"))
     np.savez(folder / "given.npz", input_1=given, labels=known)
-    report = edgecc.compile(source, target="stm32l4r5", output=folder / "kws", data=folder / "given.npz", **KEYWORDS)
-    written = Path(report.folder)
-    artifact, feeds = Artifact(written), [{"input_1": each[None]} for each in scored]
-    before, after = (
-        100 * np.mean([run(feed)["Identity"].argmax() == label for feed, label in zip(feeds, labels, strict=True)])
-        for run in (Reference(load_source(source).original).run, artifact.run_feed)
-    )
-    emulator = Emulator(written / "model.c", [*emulator_build.gcc(M4.name), "-O2"])
-    cycles = sum(count.cycles for count in emulator.counts(artifact.adapter.to_artifact(feeds[0])))
-    print_header("Verdict", "MACs", "Modelled cycles", "Of CMSIS-NN's", "Float top-1", "Top-1")
-    share = f"{cycles / _cmsis_cycles():.3f}"
-    print_row(report.verdict, f"{report.footprint.macs:,}", f"{cycles:,}", share, f"{before:.1f}", f"{after:.1f}")
+    feeds = [{"input_1": each[None]} for each in scored]
+
+    def top1(run: Callable[[Feed], Feed]) -> str:
+        return f"{100 * np.mean([run(feed)['Identity'].argmax() for feed in feeds] == labels):.1f}"
+
+    before = top1(Reference(load_source(source).original).run)
+    print_header("--budget", "Verdict", "MACs", "Modelled cycles", "Of CMSIS-NN's", "Float top-1", "Top-1")
+    for budget in ("37ms", "33ms"):
+        options = {"data": folder / "given.npz", "budget": budget, "max_drop": 2}
+        report = edgecc.compile(source, target="stm32l4r5", output=folder / budget, **options)
+        artifact = Artifact(Path(report.folder))
+        emulator = Emulator(artifact.path, emulator_build.gcc(M4.name))
+        cycles = sum(count.cycles for count in emulator.counts(artifact.adapter.to_artifact(feeds[0])))
+        work = f"{report.footprint.macs:,}", f"{cycles:,}", f"{cycles / _cmsis_cycles():.3f}"
+        print_row(budget, report.verdict, *work, before, top1(artifact.run_feed))
 
 
 def _cmsis_cycles() -> int:

@@ -49,6 +49,8 @@ def probes(seed: int) -> KernelGraph:
         match number % 11:
             case 0 | 1 | 2:
                 net.conv(image, outputs // (1 + (number % 11 == 2)), window)
+                if number % 11 == 2:
+                    net.conv(net.input(1, height, width, 8), 8 * net.between(1, 3), window, groups=net.pick(2, 8))
             case 3 | 4:
                 net.conv(image, outputs, Window(strides=net.pick((1, 1), (1, 1), (2, 2))))
             case 5 | 6:

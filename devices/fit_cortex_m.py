@@ -9,19 +9,19 @@ nothing here is a measurement of generated code on a board.
 import csv
 import math
 import statistics
+import tomllib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from importlib import resources
 from pathlib import Path
 
 import tomli_w
 
+from edgecc.backend import FirmwareBackend, load_backend
 from edgecc.cost.profile import DeviceFile, Evidence, Profile
 from edgecc.graph.layers import LayerShape
 from edgecc.kernels.blank import blank_layer
 from edgecc.precision import Precision
-from edgecc_targets.cortex_m.backend import CBackend
-from edgecc_targets.cortex_m.cores import CORES
-from edgecc_targets.cortex_m.paths import modelled_cycles_per_instruction
 
 _FOLDER = Path(__file__).parent
 _KIB, _MIB = 2**10, 2**20
@@ -34,6 +34,11 @@ _NO_EVIDENCE = 1.4
 _FLOAT_DOUBT = 2.0
 _M55_OVER_M85 = 1.4
 _SOFT_FLOAT_CYCLES = 100
+_ADDRESSES = {
+    "stm32l4r5": {"ram_address": 0x2000_0000, "flash_address": 0x0800_0000},
+    "stm32h743": {"ram_address": 0x2400_0000, "flash_address": 0x0800_0000},
+    "corstone-300": {"ram_address": 0x2100_0000},
+}
 
 Row = dict[str, str]
 
@@ -98,6 +103,13 @@ def _beside_the_m4(core: str) -> Estimate:
     return Estimate.of([_cycles(own) / _cycles(m4) for own, m4 in pairs], (row for pair in pairs for row in pair))
 
 
+def _modelled() -> Estimate:
+    """The generated layers' cycles for an instruction, on a Cortex-M4 with no wait states."""
+    text = resources.files("edgecc_targets.cortex_m").joinpath("instructions.toml").read_text(encoding="utf-8")
+    fitted = tomllib.loads(text)["modelled"]
+    return Estimate(fitted["cycles_per_instruction"], fitted["spread"])
+
+
 def _streaming(use: str, core: str) -> Estimate:
     """The fastest runtime's cycles for a weight."""
     row = min(_rows(use, core, dense=True), key=_cycles)
@@ -106,7 +118,7 @@ def _streaming(use: str, core: str) -> Estimate:
 
 def rates() -> dict[str, Rates]:
     cmsis = _rows("cmsis", "cortex-m4")
-    m4 = _cycles_per("modelled_cycles", cmsis).times(Estimate(*modelled_cycles_per_instruction())).widened(_OTHER_CODE)
+    m4 = _cycles_per("modelled_cycles", cmsis).times(_modelled()).widened(_OTHER_CODE)
     m4_float, m7_float = (_cycles_per("macs", _rows("float", core)) for core in ("cortex-m4", "cortex-m7"))
     m55 = _cycles_per("instructions", _rows("cmsis", "cortex-m85")).times(Estimate(_M55_OVER_M85, _NO_EVIDENCE))
     from_m4 = "Cycles are the Cortex-M4's, times the ratio that published runtimes show on an {}."
@@ -150,7 +162,9 @@ def _write(name: str, description: str, core: str, rate: Rates, doubt: float, **
     cycle_ns = 1000 / board.get("clock_mhz", 1000)
     instruction = rate.instruction.widened(_COUNT_DOUBT).widened(doubt)
     dense = blank_layer(LayerShape(256, 256, dense=True), Precision.INT8)
-    work = CBackend(CORES[core]).features(dense)
+    backend = load_backend("c")
+    assert isinstance(backend, FirmwareBackend)
+    work = backend.configured(core, "model", None).features(dense)
     waiting = max(
         rate.streamed_weight.value - instruction.value * work["int8.instructions"] / work["int8.streamed_bytes"], 0
     )
@@ -189,7 +203,7 @@ def main() -> None:
         ("stm32h743", "ST STM32H743 (Cortex-M7)", "cortex-m7", _OTHER_CHIP, 480, 512 * _KIB),
         ("corstone-300", "Arm Corstone-300 on an MPS3 (Cortex-M55, without its NPU)", "cortex-m55", 1.0, 32, 2 * _MIB),
     ):
-        memory = {"ram_bytes": ram_bytes, "flash_bytes": 2 * _MIB}
+        memory = {"ram_bytes": ram_bytes, "flash_bytes": 2 * _MIB, **_ADDRESSES[name]}
         _write(name, description, core, by_core[core], doubt, clock_mhz=clock_mhz, **memory)
 
 

@@ -4,10 +4,13 @@ import math
 import os
 from collections.abc import Iterator, Sequence
 
+from ..backend import backend_for
 from ..cost.latency import Latency
 from ..cost.model import cost_model
+from ..cost.retyping import blank_graph
 from ..errors import InputError
 from ..job import Job
+from ..options import Interface
 from ..precision import Precision
 from ..search.outlook import Outlook
 from ..search.workbench import Attempt
@@ -33,7 +36,7 @@ def advise(
         yield from _smaller_input(attempt, limits["budget_ms"])
     if limits.keys() & {"size_bytes", "flash_bytes", "ram_bytes"} and outlook.hopeless:
         yield "the limit is far below what compression without training can reach: start from a smaller model"
-    if limits.keys() - {"max_drop"} and job.precision is not None:
+    if limits.keys() - {"max_drop"} and job.options.precision is not None:
         yield f"without --precision {job.precision}, the cost model could choose a cheaper one"
 
 
@@ -59,25 +62,31 @@ def _about_the_floor(job: Job, attempt: Attempt, miss: Miss, trade_offs: Sequenc
 def _other_hardware(job: Job, attempt: Attempt) -> Iterator[str]:
     options = job.options
     for threads in (each for each in _MORE_THREADS if each > options.threads and options.unit == "cpu"):
-        if latency := _latency_on(job, attempt, "cpu", threads):
+        if latency := _on_threads(job, attempt, threads):
             yield f"--threads {threads}: {format_ms(latency.ms)} ({latency.basis})"
     if options.unit == "cpu" and not job.device.is_host and not job.device.core:
-        latency = _latency_on(job, attempt, "gpu", 1)
-        yield f"--unit gpu: {format_ms(latency.ms)} ({latency.basis})" if latency else _no_gpu(job)
+        yield _on_gpu(job)
 
 
-def _no_gpu(job: Job) -> str:
-    return f"the GPU may be faster, but the profile of {job.device.name} has no figures for it"
-
-
-def _latency_on(job: Job, attempt: Attempt, unit: str, threads: int) -> Latency | None:
+def _on_threads(job: Job, attempt: Attempt, threads: int) -> Latency | None:
     if job.device.is_host:
         return measure(job.backend, attempt.path, threads) if threads <= (os.cpu_count() or 1) else None
-    kernels = job.float_kernels if unit == "gpu" else attempt.kernels
     try:
-        return cost_model(job.device, job.backend, unit, threads).latency(kernels.kernels)
+        return cost_model(job.device, job.backend, "cpu", threads).latency(attempt.kernels.kernels)
     except InputError:
         return None
+
+
+def _on_gpu(job: Job) -> str:
+    """The source itself, scheduled for the GPU, in the precision that the GPU computes in."""
+    if all(profile.unit != "gpu" for profile in job.device.profiles):
+        return f"the profile of {job.device.name} has no figures for a GPU"
+    backend = backend_for(job.options.model_copy(update={"unit": "gpu", "interface": Interface()}), job.device)
+    if refusals := backend.refusals(job.float_model):
+        return f"--unit gpu would not take {refusals[0].node!r}: {refusals[0].reason}"
+    kernels = blank_graph(job.float_model, Precision.FP16, backend).kernels
+    latency = cost_model(job.device, backend, "gpu").latency(kernels)
+    return f"--unit gpu: {format_ms(latency.ms)} in fp16, uncompressed ({latency.basis})"
 
 
 def _smaller_input(attempt: Attempt, miss: Miss) -> Iterator[str]:

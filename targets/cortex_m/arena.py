@@ -73,8 +73,9 @@ def place(buffers: Sequence[Buffer]) -> Arena:
     low = trial = max([ALIGNMENT, *needs(buffers)])
     best = _within(buffers, sum(each.size + each.margin for each in buffers) + ALIGNMENT)
     assert best is not None
+    scratch_first = sorted(buffers, key=lambda each: (each.first, isinstance(each.owner, Tensor)))
     while best.size_bytes - low > low // _PRECISION:
-        if (found := _within(buffers, trial)) is None:
+        if (found := _within(buffers, trial) or _within(scratch_first, trial)) is None:
             low = trial + ALIGNMENT
         else:
             best = found

@@ -43,7 +43,7 @@ def rescale(values: npt.ArrayLike, multiplier: npt.ArrayLike, shift: npt.ArrayLi
     """Rounds twice: the product's upper word half up, then the shift to the right half away from zero."""
     left, right = np.maximum(shift, 0).astype(np.int64), np.maximum(np.negative(shift), 0).astype(np.int64)
     raised = (np.asarray(values, np.int64) << left).astype(np.int32).astype(np.int64)
-    high = (raised * multiplier + 2**30) >> 31
+    high = (raised * np.asarray(multiplier) + 2**30) >> 31
     return np.asarray((high + (((1 << right) - (high < 0)) >> 1)) >> right)
 
 

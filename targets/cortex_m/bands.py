@@ -7,7 +7,7 @@ Rows that the next band also reads are kept, so nothing is computed twice.
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from math import prod
 
 from edgecc.graph.layers import Window
@@ -65,7 +65,7 @@ def _row_bytes(image: Tensor) -> int:
 def banded(stages: Sequence[Stage], height: int, core: Core) -> Stage:
     """The stages as one, in which each band gives `height` rows of the last output."""
     calls, output = [stage.calls[0] for stage in stages], stages[-1].output
-    band_of = cache(lambda *geometry: _band(*geometry, core))
+    band_of = cache(partial(_band, core=core))
     held = {stage.output: range(0) for stage in stages}
     most_rows = dict.fromkeys(held, 0)
     actions: list[Call | Shift] = []
@@ -84,8 +84,8 @@ def banded(stages: Sequence[Stage], height: int, core: Core) -> Stage:
             read = _rows_read(call.kernel, rows)
             inside = range(max(read.start, 0), min(read.stop, call.kernel.inputs[0].shape[1]))
             kernel, routine = band_of(call.kernel, len(rows), inside.start - read.start, read.stop - inside.stop)
-            inputs = tuple(_at_row(place.tensor, each, inside.start, held) for place, each in _operands(call))
-            actions.append(Call(call.index, kernel, routine, inputs, _at_row(image, image, rows.start, held)))
+            places = tuple(_at_row(place.tensor, each, inside.start, held) for place, each in _operands(call))
+            actions.append(Call(call.index, kernel, routine, places, _at_row(image, image, rows.start, held)))
             held[image] = range(held[image].start, rows.stop)
             most_rows[image] = max(most_rows[image], len(held[image]))
     inputs = tuple(dict.fromkeys(each for stage in stages for each in stage.inputs if each not in held))

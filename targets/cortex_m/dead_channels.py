@@ -81,8 +81,9 @@ def _narrow(kernels: list[Kernel], carriers: Sequence[int], ends: Sequence[int])
     known = {index: _foldable(Layer(kernels[index]), values[kernels[index].inputs[0]]) for index in ends}
     needed = np.any([Layer(kernels[at]).weights.any((0, 1, 2)) & (known[at] == _VARIES) for at in ends], axis=0)
     step = 1 if needed.size % _STEP else _STEP
-    kept = np.sort(np.argsort(~needed, kind="stable")[: -(-max(needed.sum(), 2) // step) * step])
-    if not 1 < kept.size < needed.size:  # A dense layer with one scale left would round another way.
+    count = max(needed.sum(), 2)  # With one channel, a depthwise layer would not be one.
+    kept = np.sort(np.argsort(~needed, kind="stable")[: -(-count // step) * step])
+    if kept.size >= needed.size:
         return {}
     for index in ends:
         kernels[index] = _reading_only(kernels[index], kept, known[index])

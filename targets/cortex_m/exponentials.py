@@ -13,7 +13,7 @@ _FINE_SCALE = 1 / 320
 
 
 def _product(left: npt.ArrayLike, right: npt.ArrayLike) -> Array:
-    return np.asarray((np.asarray(left, np.int64) * right + 2**30) >> 31)
+    return np.asarray((np.asarray(left, np.int64) * np.asarray(right) + 2**30) >> 31)
 
 
 def _lowered(values: Array, bits: int) -> Array:

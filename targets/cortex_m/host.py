@@ -41,7 +41,18 @@ class HostRunner:
 
 def _build(source: Path, folder: Path) -> Path:
     library = folder / {"win32": "model.dll", "darwin": "model.dylib"}.get(sys.platform, "model.so")
-    command = [sys.executable, "-m", "ziglang", "cc", "-shared", "-O1", "-s", "-o", library, source.absolute()]
+    command = [
+        sys.executable,
+        "-m",
+        "ziglang",
+        "cc",
+        "-shared",
+        "-O1",
+        "-s",
+        "-o",
+        str(library),
+        str(source.absolute()),
+    ]
     result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if result.returncode:
         raise InputError(f"cannot build {source} for this machine:\n{result.stderr.strip()}")

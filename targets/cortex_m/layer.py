@@ -55,9 +55,7 @@ class Layer:
         """The multiplier and the shift of each output channel. A negative shift is to the right."""
         (image, weight, _), output = self.kernel.inputs, self.kernel.outputs[0]
         scale = np.full(1, 2.0**-8, np.float32) if weight.quantization is None else weight.quantization.scale
-        if self.kernel.op is not Op.DENSE or scale.size > 1:
-            scale = scale.astype(np.float64)
-        real = (scale * scale_of(image)).astype(np.float64) / float(scale_of(output))
+        real = scale.astype(np.float64) * float(scale_of(image)) / float(scale_of(output))
         return fixed_point(np.broadcast_to(real, self.shape.out_channels))
 
     @property
@@ -75,6 +73,14 @@ class Layer:
     def outputs_at(self, sums: Array) -> Array:
         """What each channel gives for these accumulators, which include the bias."""
         return np.asarray(np.clip(rescale(sums, *self.scaling) + self.output_zero, *self.clamp), np.int8)
+
+
+def taps_inside(shape: LayerShape, axis: int) -> Array:
+    """For each output row, or each column, how many of its window's lie in the image."""
+    window = shape.window
+    starts = np.arange(shape.output_size[axis]) * window.strides[axis] - window.pads[axis]
+    places = starts[:, None] + np.arange(window.size[axis]) * window.dilations[axis]
+    return np.asarray(((places >= 0) & (places < shape.input_size[axis])).sum(axis=1))
 
 
 def raster_lead(shape: LayerShape, pixels: int = 1) -> int:

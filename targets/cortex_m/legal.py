@@ -20,7 +20,26 @@ from ..tflite.schedule import ending_in
 
 def legal_graph(graph: KernelGraph) -> KernelGraph:
     kernels = (each for kernel in _with_signed_insides(graph).kernels for each in legalised(kernel))
-    return replace(graph, kernels=tuple(kernels))
+    return _with_pads_fused(replace(graph, kernels=tuple(kernels)))
+
+
+def _with_pads_fused(graph: KernelGraph) -> KernelGraph:
+    """Zeros round an image become the padding of the convolutions that read it."""
+    pads = {each.outputs[0]: each for each in graph.kernels if each.op is Op.PAD and len(each.inputs) == 1}
+
+    def fused(kernel: Kernel) -> Kernel:
+        pad, window = pads.get(kernel.inputs[0]), kernel.window
+        if pad is None or window is None or kernel.layer_shape is None:
+            return kernel
+        batch, (top, bottom), (left, right), channels = pad.attributes["pads"]
+        total = np.add(window.pads, (top, left, bottom, right))
+        reach = np.tile(np.multiply(window.dilations, np.subtract(window.size, 1)), 2)
+        if any((*batch, *channels)) or (total > reach).any():
+            return kernel
+        window = replace(window, pads=tuple(total.tolist()))
+        return replace(kernel, inputs=(pad.inputs[0], *kernel.inputs[1:]), window=window)
+
+    return replace(graph, kernels=tuple(map(fused, graph.kernels))).without_unused_kernels() if pads else graph
 
 
 def _with_signed_insides(graph: KernelGraph) -> KernelGraph:

@@ -13,7 +13,7 @@ from .program import Program
 from .routine import Code
 from .stages import Call, Place, Shift, Stage
 
-_CALL_BYTES = 48
+_CALL_BYTES = 56
 _LIBRARY_BYTES = 1024
 """For the three entry points, and for memcpy, memset and the compiler's own arithmetic."""
 _VALUES_PER_LINE = 24
@@ -59,7 +59,8 @@ class Listing:
     @property
     def code_bytes(self) -> int:
         functions = sum(each.size_bytes for each in self.functions.values() if each.ships)
-        return functions + _CALL_BYTES * len(self.statements) + _LIBRARY_BYTES
+        ports = len(self.program.graph.inputs) + len(self.program.graph.outputs)
+        return functions + _CALL_BYTES * (len(self.statements) + ports) + _LIBRARY_BYTES
 
     def _statements(self, stage: Stage) -> Iterator[Statement]:
         index = stage.calls[0].index

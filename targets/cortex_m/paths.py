@@ -40,9 +40,3 @@ def streamed_bytes(kernel: Kernel) -> int:
 @cache
 def _rates() -> dict[str, dict[str, float]]:
     return tomllib.loads(resources.files(__package__).joinpath("instructions.toml").read_text(encoding="utf-8"))
-
-
-def modelled_cycles_per_instruction() -> tuple[float, float]:
-    """On a Cortex-M4 with no wait states, and the factor within which 90% of layers lie."""
-    fitted = _rates()["modelled"]
-    return fitted["cycles_per_instruction"], fitted["spread"]

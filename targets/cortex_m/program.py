@@ -16,7 +16,7 @@ from .stages import Call, Stage, is_view, whole
 _ROUNDS = 4
 _LONGEST_STRETCH = 10
 _BAND_COUNTS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48)
-_OWN_STACK_BYTES = 64
+_OWN_STACK_BYTES = 96
 """For `model_run`, and the arguments that it passes on the stack."""
 
 

@@ -36,8 +36,9 @@ class Routine:
     each takes on each core. A term that it lacks is one instruction."""
     code: Callable[[], Code]
     code_bytes: int
-    """With `stack_bytes`, a bound at -O2 and -Os."""
+    """A bound for GCC at -O2 and -Os."""
     stack_bytes: int
+    """The same, for clang too."""
     constant_bytes: int = 0
     scratch_bytes: int = 0
     overread_bytes: int = 0

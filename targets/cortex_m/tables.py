@@ -51,7 +51,8 @@ def is_builtin(kernel: Kernel) -> bool:
     """Whether TFLite Micro's own operator takes these scales."""
     (source,), output = kernel.inputs, kernel.outputs[0]
     if kernel.op in _FIXED_OUTPUTS:
-        return (scale_of(output), zero_of(output)) == _FIXED_OUTPUTS[kernel.op] and 2**-20 < scale_of(source) < 4
+        is_fixed = (float(scale_of(output)), zero_of(output)) == _FIXED_OUTPUTS[kernel.op]
+        return is_fixed and 2**-20 < float(scale_of(source)) < 4
     is_linear = kernel.op in (Op.QUANTIZE, Op.RELU) or (
         kernel.op is Op.LEAKY_RELU and 0 < kernel.attributes["alpha"] < 1
     )

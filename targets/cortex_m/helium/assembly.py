@@ -3,10 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from edgecc.arrays import Array
-from edgecc.graph.layers import LayerShape
 
 from ..routine import Code, render
 
@@ -29,11 +26,3 @@ def code_of(template: str, constants: Mapping[str, Array], /, **values: Any) -> 
 
 def ceil_div(amount: int, step: int) -> int:
     return -(-amount // step)
-
-
-def taps_inside(shape: LayerShape, axis: int) -> Array:
-    """For each output row, or each column, how many of its window's lie in the image."""
-    window = shape.window
-    starts = np.arange(shape.output_size[axis]) * window.strides[axis] - window.pads[axis]
-    places = starts[:, None] + np.arange(window.size[axis]) * window.dilations[axis]
-    return np.asarray(((places >= 0) & (places < shape.input_size[axis])).sum(axis=1))

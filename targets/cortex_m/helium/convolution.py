@@ -16,9 +16,9 @@ from edgecc.arrays import Array
 from edgecc.graph.layers import LayerShape, Window
 from edgecc.kernels.graph import Kernel
 
-from ..layer import Layer, raster_lead
+from ..layer import Layer, raster_lead, taps_inside
 from ..routine import Code, Routine
-from .assembly import MOST_SCRATCH_BYTES, SCRATCH_BYTES, VECTOR_BYTES, ceil_div, code_of, taps_inside
+from .assembly import MOST_SCRATCH_BYTES, SCRATCH_BYTES, VECTOR_BYTES, ceil_div, code_of
 from .finish import Blocks
 
 _UNROLLED = 8

@@ -6,9 +6,9 @@ from edgecc.graph.layers import LayerShape
 from edgecc.kernels.graph import Kernel
 from edgecc.kernels.ops import Op
 
-from ..layer import raster_lead
+from ..layer import raster_lead, taps_inside
 from ..routine import Routine
-from .assembly import LANES, VECTOR_BYTES, ceil_div, code_of, taps_inside
+from .assembly import LANES, VECTOR_BYTES, ceil_div, code_of
 
 _MOST_AVERAGED = 2048
 """Up to here, multiplying by the reciprocal rounds as dividing does."""

@@ -25,7 +25,7 @@ def binary(kernel: Kernel) -> Routine:
 
     family = {Op.SUB: Op.ADD, Op.MINIMUM: Op.MAXIMUM}.get(kernel.op, kernel.op)
     work = {f"portable_{family}.elements": output.size, "portable_binary.rows": output.size // loops[-1].count}
-    return Routine(work, code, code_bytes=400, stack_bytes=112, lead_bytes=0)
+    return Routine(work, code, code_bytes=400, stack_bytes=144, lead_bytes=0)
 
 
 def _scalings(kernel: Kernel) -> tuple[Scaling, ...]:
@@ -66,7 +66,7 @@ def reduction(kernel: Kernel) -> Routine:
         return Code(body, helpers=(*RESCALE, *CLAMP))
 
     work = {"portable_sum.elements": source.size, "portable_sum.outputs": output.size}
-    return Routine(work, code, code_bytes=300, stack_bytes=80, lead_bytes=0)
+    return Routine(work, code, code_bytes=300, stack_bytes=96, lead_bytes=0)
 
 
 def softmax(kernel: Kernel) -> Routine:
@@ -81,4 +81,4 @@ def softmax(kernel: Kernel) -> Routine:
         return Code(body, {"powers": softmax_powers(source)}, (*RESCALE, *CLAMP))
 
     work = {"portable_softmax.rows": rows, "portable_softmax.elements": source.size}
-    return Routine(work, code, code_bytes=700, stack_bytes=112, constant_bytes=1024, lead_bytes=0)
+    return Routine(work, code, code_bytes=700, stack_bytes=176, constant_bytes=1024, lead_bytes=0)

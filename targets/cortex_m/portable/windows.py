@@ -1,7 +1,5 @@
 """Convolutions, dense layers and pools."""
 
-from math import prod
-
 import numpy as np
 
 from edgecc.arrays import Array
@@ -9,7 +7,7 @@ from edgecc.graph.layers import LayerShape
 from edgecc.kernels.graph import Kernel
 from edgecc.kernels.ops import Op
 
-from ..layer import Layer, raster_lead
+from ..layer import Layer, raster_lead, taps_inside
 from ..routine import Code, Routine, render
 from .snippets import CLAMP, RESCALE
 
@@ -43,8 +41,8 @@ def convolution(kernel: Kernel) -> Routine:
     return Routine(
         {f"portable_{family}.{name}": amount for name, amount in amounts.items()},
         code,
-        code_bytes=900,
-        stack_bytes=160,
+        code_bytes=1100,
+        stack_bytes=320,
         constant_bytes=blocks * block * (shape.window.taps * depth + _CHANNEL_BYTES),
         lead_bytes=raster_lead(shape),
     )
@@ -64,7 +62,7 @@ def depthwise(kernel: Kernel) -> Routine:
         {f"portable_{family}.{name}": count * shape.out_channels for name, count in _loops(shape).items()},
         code,
         code_bytes=600,
-        stack_bytes=144,
+        stack_bytes=400,
         constant_bytes=shape.out_channels * (shape.window.taps + _CHANNEL_BYTES),
         lead_bytes=raster_lead(shape),
     )
@@ -78,7 +76,7 @@ def pool(kernel: Kernel) -> Routine:
         {f"portable_{kernel.op}.{name}": count * channels for name, count in _loops(shape).items()},
         lambda: Code(render(__package__, "pool.c", shape=shape, average=kernel.op is Op.AVERAGE_POOL)),
         code_bytes=400,
-        stack_bytes=112,
+        stack_bytes=192,
         lead_bytes=raster_lead(shape),
     )
 
@@ -95,9 +93,5 @@ def _channels(layer: Layer) -> tuple[int, Array]:
 
 def _loops(shape: LayerShape) -> dict[str, float]:
     """How many pixels there are, and how many rows and taps of their windows lie inside the image."""
-    window, inside = shape.window, []
-    for axis, size in enumerate(shape.output_size):
-        starts = np.arange(size) * window.strides[axis] - window.pads[axis]
-        places = starts[:, None] + np.arange(window.size[axis]) * window.dilations[axis]
-        inside.append(int(((places >= 0) & (places < shape.input_size[axis])).sum()))
-    return {"pixels": shape.positions, "rows": inside[0] * shape.output_size[1], "taps": prod(inside)}
+    rows, columns = (int(taps_inside(shape, axis).sum()) for axis in (0, 1))
+    return {"pixels": shape.positions, "rows": rows * shape.output_size[1], "taps": rows * columns}

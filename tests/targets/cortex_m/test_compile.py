@@ -1,8 +1,11 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import edgecc
 from edgecc.artifact import Artifact
+from edgecc.cost.device import load_device
 from edgecc.errors import InputError, UnsupportedModelError
 from edgecc.graph.load import load_source
 from edgecc.graph.reference import Reference
@@ -90,6 +93,17 @@ def test_a_recurrent_step_streams_with_its_state_on_one_scale(cell, gates, state
             stream.append(results["y"])
         streams.append(np.array(stream))
     assert np.std(streams[0] - streams[1]) < 0.1 * np.std(streams[1])
+
+
+def test_a_model_too_large_for_the_boards_flash_is_compressed(tmp_path):
+    board = Path(load_device("stm32l4r5").file).read_text().replace("flash_bytes = 2097152", "flash_bytes = 40000")
+    (tmp_path / "board.toml").write_text(board)
+    low_rank = RANDOM.normal(0, 0.2, (256, 8)) @ RANDOM.normal(0, 0.2, (8, 256))
+    source = save_model(tmp_path / "source.onnx", "g (float[1,256] x) => (y) { y = MatMul(x, w) }", w=low_rank)
+    options = {**QUICK, "passes": "svd", "data": samples(x=(1, 256))}
+    report = edgecc.compile(source, target=tmp_path / "board.toml", output=tmp_path / "out", **options)
+    assert report.verdict == "met"
+    assert report.footprint.size_bytes <= 40_000 < low_rank.size
 
 
 def test_a_float_network_fits_the_ram_that_is_asked(tmp_path):

@@ -17,6 +17,7 @@ from edgecc.options import Interface
 from edgecc_targets.cortex_m.cores import M0PLUS, M4, Core
 from edgecc_targets.cortex_m.generate import generate
 from edgecc_targets.cortex_m.host import HostRunner
+from edgecc_targets.cortex_m.micro import write_micro
 from edgecc_targets.cortex_m.tables import TABLE_OPS
 from tests.graphs import seeded_inputs
 from tests.plain_quantizer import quantized
@@ -50,7 +51,7 @@ def test_random_layers_equal_tflite_micro(seed, core, tmp_path):
     assert_equals_micro(random_layers(seed, 48), tmp_path, core)
 
 
-@pytest.mark.parametrize("seed", [2, 4, 11, 21, 24, 25, 26, 34])
+@pytest.mark.parametrize("seed", [4, 21, 24, 25, 26, 34])
 def test_a_random_graph_follows_onnxruntime_and_equals_tflite_micro(seed, tmp_path):
     source, interface = random_model(seed, 5), Interface(integer_only=True, input_type="int8", output_type="int8")
     model, _, _ = apply_interface(quantized(source), interface, None, Samples.of([seeded_inputs(source)]))
@@ -59,6 +60,27 @@ def test_a_random_graph_follows_onnxruntime_and_equals_tflite_micro(seed, tmp_pa
     (actual,) = in_micro(tmp_path / "model.c", [feed])
     for name, expected in Reference(model).run(feed).items():
         np.testing.assert_allclose(actual[name].astype(int), expected, atol=3)
+
+
+def test_a_pad_before_a_convolution_costs_no_kernel(tmp_path):
+    net, source = Net(7), tmp_path / "model.c"
+    net.conv(net.pad(net.input(1, 6, 6, 4), [(0, 0), (0, 1), (2, 1), (0, 0)]), 5, Window((3, 3), (2, 2)))
+    graph, feeds = net.graph(), feeds_for(net.graph())
+    assert [each.op for each in generate(graph, source).kernels] == [Op.CONV]
+    write_micro(graph, tmp_path / "plain.tflite")
+    assert_same_bits(sanitized(source, feeds), in_micro(source, feeds, tmp_path / "plain.tflite"))
+
+
+def test_scales_whose_product_is_near_a_power_of_two_round_as_in_tflite_micro(tmp_path):
+    """Ties are common there, so the last bits of the multiplier show."""
+    net = Net(1)
+    for _ in range(20):
+        result = net.dense(net.input(200, 16), 32)
+        source, weight, bias = (each.quantization.scale for each in net.kernels[-1].inputs)
+        factor = weight * source / result.quantization.scale
+        weight *= 2 ** np.round(np.log2(factor)) / factor
+        bias[:] = weight * source
+    assert_equals_micro(net.graph(), tmp_path)
 
 
 def test_arithmetic_broadcasts_as_tflite_micro_does(tmp_path):

@@ -6,14 +6,15 @@ from edgecc.graph.load import load_source
 from edgecc.kernels.graph import KernelGraph
 from edgecc.kernels.lower import lower
 from edgecc.kernels.ops import Op
-from edgecc_targets.cortex_m.cores import CORES, M0PLUS, M4
+from edgecc_targets.cortex_m.board.qemu import Qemu
+from edgecc_targets.cortex_m.cores import CORES, M0PLUS, M4, M55
 from edgecc_targets.cortex_m.generate import generate
 from edgecc_targets.cortex_m.legal import legal_graph
 from edgecc_targets.cortex_m.micro import write_micro
 from edgecc_targets.cortex_m.program import plan
 from tests.shared import shared_path
 from tests.targets.cortex_m.layers import Net, feeds_for, same
-from tests.targets.cortex_m.oracle import assert_same_bits, in_micro, sanitized
+from tests.targets.cortex_m.oracle import assert_same_bits, in_micro, sanitized, tool
 
 
 def tiny(name: str) -> KernelGraph:
@@ -51,6 +52,17 @@ def test_bands_save_memory_and_change_no_bit(seed, share, core, tmp_path):
     assert manifest.arena_bytes + manifest.stack_bytes <= max(share, 0.4) * whole.ram_bytes
     feeds = feeds_for(graph)
     assert_same_bits(sanitized(source, feeds), in_micro(source, feeds))
+
+
+@pytest.mark.parametrize("core", [M4, M55])
+def test_bands_are_right_in_the_cores_own_instructions(core, tmp_path):
+    tool("qemu-system-arm")
+    graph, source = swelling(3), tmp_path / "model.c"
+    manifest, feeds = generate(graph, source, core, ram_bytes=1), feeds_for(graph)
+    assert manifest.arena_bytes < plan(graph, core).arena.size_bytes / 2
+    runs = Qemu(source, tmp_path).run(feeds)
+    assert_same_bits([run.outputs for run in runs], in_micro(source, feeds))
+    assert runs[0].stack_bytes <= manifest.stack_bytes
 
 
 def test_bands_are_not_used_where_the_model_fits():

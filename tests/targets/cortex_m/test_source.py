@@ -53,6 +53,14 @@ def test_two_models_with_hostile_names_link_from_cpp_without_a_warning(c, cpp, t
     assert subprocess.run([tmp_path / "app"], capture_output=True, check=True).stdout == HOSTILE.encode()
 
 
+def test_an_unoptimised_build_with_a_frame_pointer_gives_the_same_bits(tmp_path):
+    tool("qemu-system-arm")
+    graph, source = classifier(), tmp_path / "model.c"
+    generate(graph, source, M0PLUS)
+    runs = Qemu(source, tmp_path, ("-O0", "-fno-omit-frame-pointer", *WARNINGS)).run(feeds := feeds_for(graph))
+    assert_same_bits([run.outputs for run in runs], in_micro(source, feeds))
+
+
 @pytest.mark.parametrize(("core", "level"), [*((core, "-O2") for core in CORES.values()), (M0PLUS, "-Os")])
 def test_the_stated_stack_and_flash_hold_and_nothing_is_mutable(core, level, tmp_path):
     size, _ = tool("arm-none-eabi-size"), tool("qemu-system-arm")
