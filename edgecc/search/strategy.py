@@ -183,7 +183,7 @@ class Search:
         return (max(inside, key=lambda each: each[1])[0], True) if inside else (plan, False)
 
     def _real_price(self, plan: Plan) -> Price:
-        """A rehearsal saves building, but costs one more timing, and on another device that is the slower of the two."""
+        """A rehearsal saves building, but costs one more timing, which on another device takes longer."""
         if plan.of_kind(*STRUCTURAL) or (_is_lossy(plan) and self._job.options.device is None):
             return self._workbench.price(plan, self._builder.rehearse(plan))
         return self._attempt(plan).price
