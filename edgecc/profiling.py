@@ -14,12 +14,12 @@ from .backend import Backend, FirmwareBackend, backend_for, load_backend
 from .cost.device import HOST, Device, load_device
 from .cost.latency import Latency
 from .errors import InputError
-from .profiling_layers import LayerMeasurement, Prediction, compared, predict
+from .profiling_layers import LayerMeasurement, Prediction, compared, predict, predict_layers
 from .report.schema import GRAPH_FILE, Report
 from .transport.connect import connect
-from .transport.identity import is_model_of
+from .transport.identity import catalogued, is_model_of
 from .transport.local import LocalTransport
-from .transport.protocol import Setting, Timed
+from .transport.protocol import Setting, Timed, Transport
 from .units import parse_time_ms
 
 _SECONDS = 2.0
@@ -39,7 +39,7 @@ class Measurement(BaseModel):
     compiled_for: str | None
     latency: Latency
     predicted: Latency | None
-    """For the same device. Only an output folder has the graph that a prediction needs."""
+    """For the same device. Only an output folder has the graph that a total needs."""
     first_ms: float | None
     p95_ms: float | None
     max_ms: float | None
@@ -89,7 +89,7 @@ def profile(
     )
     with progress.stage("Timing"), connect(uri, subject.device) as transport:
         timed = transport.time(subject.backend, [subject.path], setting)[0]
-    prediction = _prediction(subject, setting)
+    prediction = _prediction(subject, transport, setting)
     return Measurement(
         artifact=str(subject.path),
         backend=subject.backend.name,
@@ -134,11 +134,13 @@ def _target_of(report: Report, *, needed: bool) -> Device | None:
         return None
 
 
-def _prediction(subject: _Subject, setting: Setting) -> Prediction:
+def _prediction(subject: _Subject, transport: Transport, setting: Setting) -> Prediction:
     """Always for the device that was timed."""
-    if subject.report is None:
+    device = subject.device or (load_device(HOST) if transport.target == HOST else catalogued(transport.model))
+    if device is None:
         return Prediction()
-    device = subject.device or load_device(HOST)
+    if subject.report is None:
+        return predict_layers(subject.path, device, subject.backend, setting)
     return predict(subject.path.with_name(GRAPH_FILE), subject.report, device, subject.backend, setting)
 
 

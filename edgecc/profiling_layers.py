@@ -11,11 +11,13 @@ from pydantic import BaseModel, ConfigDict
 from .backend import Backend
 from .cost.device import Device
 from .cost.latency import Latency
-from .cost.model import cost_model
+from .cost.model import CostModel, cost_model
 from .errors import InputError
 from .graph.load import load_source
+from .kernels.graph import Kernel
 from .kernels.lower import lower
 from .report.schema import Report
+from .transport.bench import Benchmarking
 from .transport.protocol import LayerTime, Setting
 
 
@@ -42,7 +44,8 @@ class Prediction:
         """A runtime knows a kernel by its output, which is named for its layer unless it is one of the model's."""
         if name in self.makers:
             return self.makers[name]
-        return next((each for each in (name, name.rpartition("/")[0]) if each and each in self.layers_ms), name)
+        parent = name.rpartition("/")[0]
+        return parent if self.makers and name not in self.layers_ms and parent in self.layers_ms else name
 
 
 def predict(graph_file: Path, report: Report, device: Device, backend: Backend, setting: Setting) -> Prediction:
@@ -52,12 +55,32 @@ def predict(graph_file: Path, report: Report, device: Device, backend: Backend, 
         graph = lower(_compiled_model(graph_file, report))
         latency, cost = cost.latency(graph.kernels), cost.sized_for(graph.kernels)
     except InputError as error:
-        return Prediction(notes=(f"There is no prediction: {error.cause}.",))
-    layers_ms: dict[str, float] = {}
-    for kernel in graph.kernels:
-        layers_ms[kernel.origin] = layers_ms.get(kernel.origin, 0.0) + cost.kernel_ms(kernel)
+        return _none(error)
+    layers_ms = _layers_ms(graph.kernels, cost)
     origins = {tensor: kernel.origin for kernel in graph.kernels for tensor in kernel.outputs}
     return Prediction(latency, layers_ms, {name: origins[each] for name, each in graph.outputs.items()})
+
+
+def predict_layers(file: Path, device: Device, backend: Backend, setting: Setting) -> Prediction:
+    """For a file that came without its graph. Only some of it can be priced, so there is no total."""
+    if not isinstance(backend, Benchmarking):
+        return Prediction()
+    try:
+        cost = cost_model(device, backend, setting.unit, setting.threads)
+        return Prediction(layers_ms=_layers_ms(backend.layers_in(file), cost))
+    except InputError as error:
+        return _none(error)
+
+
+def _none(error: InputError) -> Prediction:
+    return Prediction(notes=(f"There is no prediction: {error.cause}.",))
+
+
+def _layers_ms(kernels: Sequence[Kernel], cost: CostModel) -> dict[str, float]:
+    layers_ms: dict[str, float] = {}
+    for kernel in kernels:
+        layers_ms[kernel.origin] = layers_ms.get(kernel.origin, 0.0) + cost.kernel_ms(kernel)
+    return layers_ms
 
 
 def _compiled_model(graph_file: Path, report: Report) -> ir.Model:

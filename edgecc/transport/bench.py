@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from ..arrays import Feed
+from ..kernels.graph import Kernel
 from .protocol import Computed, LayerTime, Setting, Timed
 from .shell import Command, Shell
 
@@ -40,3 +41,6 @@ class Benchmarking(Protocol):
 
     def break_down(self, artifact: Path, setting: Setting) -> Breakdown:
         """Where an artifact's time goes on this machine, and the memory that it takes."""
+
+    def layers_in(self, artifact: Path) -> Sequence[Kernel]:
+        """As much of anyone's file as can be priced. Each origin is the name that its `LayerTime` has."""

@@ -30,7 +30,7 @@ _CPU = 1
 _LOCK_TO_WRITE = 1
 _BUILTIN_EVENT = 2
 _DELEGATED_EVENT = 8
-_TENSOR_TYPE_BYTES = 256  # It is only passed back, so any size above the real one will do.
+_TENSOR_TYPE_WORDS = 64  # More than the real size.
 
 
 class _Event(ctypes.Structure):
@@ -114,7 +114,7 @@ class _Profiler:
     def __init__(self, path: str, threads: int) -> None:
         libraries = sorted(Path(_runtime()[0].__file__).parent.glob("libLiteRt.*"))
         if not libraries:
-            sys.exit("this runtime has no profiler")
+            sys.exit("this runtime has no profiler, as ai-edge-litert 2.4 has")
         self._library = ctypes.CDLL(str(libraries[0]))
         self._environment = self._get("CreateEnvironment", 0, None)
         model = self._get("CreateModelFromFile", self._environment, path.encode())
@@ -146,8 +146,9 @@ class _Profiler:
     def _buffers(self, signature: ctypes.c_void_p, side: str) -> tuple[ctypes.c_size_t, Any]:
         buffers = []
         for index in map(ctypes.c_size_t, range(self._get(f"GetNumSignature{side}s", signature).value or 0)):
-            kind = ctypes.create_string_buffer(_TENSOR_TYPE_BYTES)
+            kind = (ctypes.c_int32 * _TENSOR_TYPE_WORDS)()
             self._call("GetRankedTensorType", self._get(f"GetSignature{side}TensorByIndex", signature, index), kind)
+            kind[:] = [1 if word == -1 else word for word in kind]  # An open size is 1 until it is resized.
             needs = self._get(f"GetCompiledModel{side}BufferRequirements", self._compiled, ctypes.c_size_t(0), index)
             buffer, memory = (
                 self._get("CreateManagedTensorBufferFromRequirements", self._environment, kind, needs),

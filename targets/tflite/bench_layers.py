@@ -26,7 +26,9 @@ _CALLS = {
     "AVERAGE_POOL_2D": ("averagepool", "mean", "globalaverage"),
     "MAX_POOL_2D": ("maxpool",),
     "MEAN": ("mean", "globalaverage"),
-    "LOGISTIC": ("sigmoid", "unaryelementwise", "lut"),
+    # In integers these become a table, which XNNPACK has no name for.
+    "LOGISTIC": ("sigmoid", "invalidunary"),
+    "TANH": ("tanh", "invalidunary"),
     "PAD": ("constantpad",),
     "RESHAPE": ("staticreshape", "copy"),
     "CONCATENATION": ("concatenate", "copy"),
@@ -35,7 +37,7 @@ _CALLS = {
     "SQRT": ("squareroot",),
     "RSQRT": ("reciprocalsquareroot",),
     **dict.fromkeys(("RELU", "RELU6", "RELU_N1_TO_1"), ("clamp",)),
-    **dict.fromkeys(("QUANTIZE", "DEQUANTIZE"), ("convert", "unaryelementwise")),
+    **dict.fromkeys(("QUANTIZE", "DEQUANTIZE"), ("convert", "invalidunary")),
 }
 _LAYERS = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL", "TRANSPOSE_CONV")
 # XNNPACK never drops a layer, so layers anchor the alignment, and the calls between them fall into place.
@@ -60,6 +62,9 @@ def layer_times(operators: Sequence[FileOperator], calls: Sequence[Call]) -> tup
     partners = {number: by_index[call.index] for number, call in enumerate(calls) if call.index in by_index}
     if not any(call.merged for call in calls):
         partners |= _aligned(_in_running_order(operators, {each.index for each in partners.values()}), calls)
+        for number, call in enumerate(calls):
+            if call.name.startswith("Clamp") and number - 1 in partners:  # The activation that the file has fused.
+                partners.setdefault(number, partners[number - 1])
     return tuple(
         LayerTime(partners[number].name, partners[number].op, call.ms)
         if number in partners

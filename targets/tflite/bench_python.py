@@ -20,7 +20,6 @@ from .bench_layers import Call, layer_times
 from .runtime import LiteRTRunner
 
 _AGENT = Path(__file__).with_name("bench_agent.py")
-_NO_PROFILER = "The runtime gave no time for each layer. That needs the profiler in ai-edge-litert 2.4 or later."
 _OLD_RUNTIME = "If the model is too new for it, upgrade ai-edge-litert on the device."
 
 
@@ -79,7 +78,9 @@ def break_down(artifact: Path, setting: Setting) -> Breakdown:
             str(_AGENT),
             *_arguments(verb, replace(setting, seconds=seconds), str(artifact)),
         ]
-        return subprocess.run(command, capture_output=True, text=True, errors="replace").stdout
+        return subprocess.run(
+            command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
+        ).stdout
 
     memory_bytes = next((answer["memory_bytes"] or None for answer in _answers(ask("time", 0))), None)
     return _breakdown(artifact, ask("calls", setting.seconds / 2), memory_bytes)
@@ -88,7 +89,8 @@ def break_down(artifact: Path, setting: Setting) -> Breakdown:
 def _breakdown(artifact: Path, text: str, memory_bytes: int | None) -> Breakdown:
     calls = [Call(*each) for answer in _answers(text) for each in answer]
     layers = layer_times(LiteRTRunner(artifact).operators(), calls)
-    return Breakdown(layers, memory_bytes, () if layers else (_NO_PROFILER,))
+    reason = text.strip().rpartition("\n")[2] or "the profiler stopped"
+    return Breakdown(layers, memory_bytes, () if _answers(text) else (f"There are no times for layers: {reason}",))
 
 
 def _arguments(verb: str, setting: Setting, *names: str) -> list[str]:

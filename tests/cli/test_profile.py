@@ -33,6 +33,11 @@ def test_layers_are_shown_beside_this_machines_prediction_and_not_the_phones(fol
     assert shown == pytest.approx({name: expected[name] for name in shown})
 
 
+def test_an_open_batch_is_profiled_as_one(tmp_path):
+    compile_for_phone(save_classifier(tmp_path / "model.onnx"), tmp_path / "out", "--resizable-batch")
+    assert any(layer["predicted_ms"] for layer in edgecc("profile", tmp_path / "out", "--json").json["layers"])
+
+
 def test_a_phones_budget_is_never_judged_by_this_machines_time(folder):
     assert_refused(edgecc("profile", folder, "--budget", "30ms"), "compiled for pixel7")
 
@@ -43,8 +48,14 @@ def test_a_file_is_judged_against_the_budget(folder, budget, code, verdict):
     assert (result.code, result.json["verdict"]) == (code, verdict)
 
 
-def test_anyones_tflite_can_be_timed():
-    assert edgecc("profile", shared_path("models/tiny/kws_int8.tflite"), "--json").json["runs"] >= 5
+def test_anyones_tflite_has_its_layers_priced_as_its_onnx_twins_are():
+    found = edgecc("profile", shared_path("models/tiny/kws_int8.tflite"), "--json").json
+    twin = edgecc("inspect", shared_path("models/tiny/kws_int8.onnx"), "--target", "host", "--json").json
+    assert (found["runs"] >= 5, found["predicted"]) == (True, None)
+    convolutions = [each["predicted_ms"] for each in found["layers"] if each["op"].endswith("CONV_2D")]
+    assert len(convolutions) == 9
+    expected = [each["ms"] for each in twin["layers"] if each["op"].endswith("conv")]
+    assert convolutions[1:] == pytest.approx(expected[1:], rel=0.25)
 
 
 def test_what_cannot_be_timed_is_refused(folder, tmp_path):

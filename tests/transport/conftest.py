@@ -7,7 +7,7 @@ from edgecc import profiling
 from tests.cli.commands import compile_for_phone, save_classifier
 from tests.transport.adb_server import AdbServer
 from tests.transport.boards import KEYGEN, SSH, SSHD, Board
-from tests.transport.phones import Phone
+from tests.transport.phones import MKSH, TOYBOX, Phone
 
 
 @pytest.fixture(autouse=True)
@@ -25,8 +25,8 @@ def folder(tmp_path_factory):
 
 @pytest.fixture
 def adb(monkeypatch):
-    if sys.platform != "linux" or not shutil.which("adb"):
-        pytest.skip("needs Linux and adb")
+    if sys.platform != "linux" or not (shutil.which("adb") and MKSH and TOYBOX):
+        pytest.skip("needs Linux, adb, mksh and toybox")
     with AdbServer() as server:
         for name, value in server.environment.items():
             monkeypatch.setenv(name, value)

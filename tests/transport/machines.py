@@ -10,19 +10,19 @@ _REDIRECTED = ("/sys/devices/", "/proc/device-tree/", "/data/local/tmp")
 
 
 class Machine:
-    def __init__(self, root, clocks_khz, scratch):
+    def __init__(self, root, clocks_khz, scratch, shell="/bin/sh", cat="/bin/cat"):
         self.root, self.scratch = root, root / scratch
         self.scratch.mkdir(parents=True)
         for number, khz in enumerate(clocks_khz):
             self.set_clock(number, "cpuinfo_max_freq", khz)
             self.set_clock(number, "scaling_max_freq", khz)
         moves = "".join(f'set -- "${{@//"{path}"/"{root}{path}"}}"\n' for path in _REDIRECTED)
-        for name in ("sh", "cat"):
-            self.install(name, f'{moves}exec /bin/{name} "$@"', shell="/bin/bash")
+        for name, program in {"sh": shell, "cat": cat}.items():
+            self.install(name, f'{moves}exec {program} "$@"', shell="/bin/bash")
         self.install("taskset", f'echo "$1" >>{root}/masks; shift; exec "$@"')
         variables = {"PATH": f"{root}/bin:/usr/bin:/bin", "TMPDIR": self.scratch, "HOME": root, "OMP_NUM_THREADS": 1}
         environment = shlex.join(f"{name}={value}" for name, value in variables.items())
-        self.login = self.install("login", f'exec env -i {environment} /bin/sh -c "$1"')
+        self.login = self.install("login", f'exec /usr/bin/env -i {environment} {shell} -c "$1"')
 
     def write(self, path, text):
         file = self.root / path
@@ -31,6 +31,7 @@ class Machine:
         return file
 
     def install(self, name, script, shell="/bin/sh"):
+        (self.root / "bin" / name).unlink(missing_ok=True)  # It may be a link to a real program.
         file = self.write(f"bin/{name}", f"#!{shell}\n{script}\n")
         file.chmod(0o755)
         return file

@@ -1,13 +1,20 @@
-"""A phone behind the real adb client."""
+"""A phone behind the real adb client, with Android's own shell and tools."""
+
+import shutil
 
 from tests.transport.machines import Machine, stand_in
+
+MKSH, TOYBOX = shutil.which("mksh"), shutil.which("toybox")
+_TOOLS = ("base64", "env", "grep", "head", "ls", "mktemp", "printf", "rm", "tar", "timeout")
 
 
 class Phone(Machine):
     """With four small cores, two middling and two fast, as a Pixel 7 has."""
 
     def __init__(self, root, model="Pixel 7"):
-        super().__init__(root, [1803000] * 4 + [2348000] * 2 + [2850000] * 2, "data/local/tmp")
+        super().__init__(root, [1803000] * 4 + [2348000] * 2 + [2850000] * 2, "data/local/tmp", MKSH, f"{TOYBOX} cat")
+        for name in _TOOLS:
+            (root / "bin" / name).symlink_to(TOYBOX)
         self.state = "device"
         self.install("getprop", f"echo '{model}'")
         self.install("uname", "echo aarch64")
