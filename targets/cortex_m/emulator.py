@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 import unicorn
 from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import SymbolTableSection
 from unicorn import arm_const as arm
+from unicorn.unicorn_py3.unicorn import Uc, UcError  # the package itself exports them without their types
 
 from edgecc.arrays import Array, Feed
 from edgecc.errors import InputError, LoweringError
@@ -48,7 +50,7 @@ class Emulator:
         if core not in CPUS:
             raise InputError(f"the built-in emulator has no {core}", "Use --device qemu.")
         self.image = build(source, command or zig(core))
-        self._cpu = unicorn.Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB, CPUS[core])
+        self._cpu = Uc(unicorn.UC_ARCH_ARM, unicorn.UC_MODE_THUMB, CPUS[core])
         self._entry, self._hook = self._load()
         self._arena = _ARENA_END - self._manifest.arena_bytes
         self._map_memory(self._arena, _ARENA_END)
@@ -72,7 +74,7 @@ class Emulator:
         self._cpu.reg_write(arm.UC_ARM_REG_LR, _RETURN | 1)
         try:
             self._cpu.emu_start(self._entry | 1, _RETURN)
-        except unicorn.UcError as error:
+        except UcError as error:
             place = self._cpu.reg_read(arm.UC_ARM_REG_PC)
             raise LoweringError(f"the generated code faulted near {place:#x} in {self.image}: {error}") from error
 
@@ -80,7 +82,7 @@ class Emulator:
         """For each of the manifest's kernels. Without inputs, it runs on whatever the arena holds."""
         blocks, kernels = array("Q"), array("q")
 
-        def on_block(cpu: unicorn.Uc, address: int, size: int, _: object) -> None:
+        def on_block(cpu: Uc, address: int, size: int, _: object) -> None:
             blocks.append(address << 16 | size)
             if address == self._hook:
                 kernels.append(cpu.reg_read(arm.UC_ARM_REG_R0))
@@ -127,7 +129,9 @@ class Emulator:
         with self.image.open("rb") as file:
             elf = ELFFile(file)
             segments = {segment["p_vaddr"]: segment.data() for segment in elf.iter_segments("PT_LOAD")}
-            (hook,) = elf.get_section_by_name(".symtab").get_symbol_by_name(HOOK)
+            symbols = elf.get_section_by_name(".symtab")
+            assert isinstance(symbols, SymbolTableSection)
+            hook = next(symbol for symbol in symbols.iter_symbols() if symbol.name == HOOK)
         end = max(address + len(data) for address, data in segments.items())
         self._cpu.mem_map(0, end + -end % _PAGE_BYTES, unicorn.UC_PROT_READ | unicorn.UC_PROT_EXEC)
         for address, data in segments.items():

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from ..cores import M4, Core
 from ..routine import render
 
-GUARD = "defined(__ARM_FEATURE_DSP) && defined(__thumb2__) && defined(__ARM_FEATURE_UNALIGNED) && defined(__ARMEL__)"
+GUARD = "defined(__ARM_FEATURE_DSP) && defined(__thumb2__) && defined(__ARMEL__)"
 INTRINSICS = (render(__package__, "intrinsics.c"),)
 LARGEST_OFFSET = 4095
 """Of a load or store."""

@@ -72,7 +72,7 @@ def depthwise(kernel: Kernel, core: Core) -> Routine | None:
     # Each of a channel's filters is a pass of its own over the row.
     order = np.arange(shape.out_channels).reshape(-1, multiplier).T.ravel()
     channels = None if layer.blank else Channels.of(layer).take(order)
-    found = channels and requantisation(channels, np.zeros_like(order))
+    found = requantisation(channels, np.zeros_like(order)) if channels else None
     scheme, sweeps, singly = found.scheme if found else Scheme.typical(layer), _sweeps(window), loads_singly(core)
     sizes = [_tile_instructions(window, each.pixels, each.inside, scheme, singly) for each in stretches]
     channel_bytes = 4 * (1 + sum(sweep.words for sweep in sweeps) + scheme.words)

@@ -1,13 +1,11 @@
 """Pools, four channels at a time."""
 
-import numpy as np
-
 from edgecc.graph.layers import LayerShape
 from edgecc.kernels.graph import Kernel
 from edgecc.kernels.ops import Op
 
 from ..cores import Core
-from ..layer import raster_lead
+from ..layer import raster_lead, taps_inside
 from ..routine import Code, Routine, render
 from .assembly import GUARD, INTRINSICS
 
@@ -21,7 +19,7 @@ def pool(kernel: Kernel, core: Core) -> Routine | None:
     if channels < 4 or window.dilations != (1, 1):
         return None
     shape, average = LayerShape(channels, channels, (height, width), window, channels), kernel.op is Op.AVERAGE_POOL
-    rows, columns = (_inside(shape, axis) for axis in range(2))
+    rows, columns = (int(taps_inside(shape, axis).sum()) for axis in range(2))
     runs = rows * shape.output_size[1] * (-(-window.size[1] // _HALFWORD_TAPS) if average else 1)
     amounts = {"words": (30 if average else 8) * shape.positions, "runs": 10 * runs, "taps": 5 * rows * columns}
     return Routine(
@@ -33,9 +31,3 @@ def pool(kernel: Kernel, core: Core) -> Routine | None:
         stack_bytes=144,
         lead_bytes=raster_lead(shape),
     )
-
-
-def _inside(shape: LayerShape, axis: int) -> int:
-    """The taps along one axis that lie in the image, summed over the outputs along it."""
-    starts = np.arange(shape.output_size[axis]) * shape.window.strides[axis] - shape.window.pads[axis]
-    return int((np.minimum(starts + shape.window.size[axis], shape.input_size[axis]) - np.maximum(starts, 0)).sum())

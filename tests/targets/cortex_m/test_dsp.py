@@ -22,6 +22,7 @@ from edgecc_targets.cortex_m.generate import generate
 from edgecc_targets.cortex_m.layer import Layer
 from edgecc_targets.cortex_m.legal import legalised
 from tests.shared import shared_path
+from tests.targets.cortex_m.assorted import one_of_each
 from tests.targets.cortex_m.layers import INT8, Net, feeds_for, random_layers, same
 from tests.targets.cortex_m.oracle import WARNINGS, assert_same_bits, in_micro, sanitized, tool
 
@@ -51,17 +52,6 @@ def rectified(net: Net) -> Kernel:
     """Puts a ReLU on the last kernel."""
     net.kernels[-1] = replace(net.kernels[-1], activation=Activation.RELU)
     return net.kernels[-1]
-
-
-def one_of_each() -> KernelGraph:
-    net = Net(7)
-    image = net.conv(net.input(1, 9, 7, 3), 22, same(3))
-    net.combined(Op.ADD, image, net.conv(net.conv(image, 22, same(3), groups=22), 22))
-    small = net.conv(image, 22, same(5, stride=2), groups=22)
-    net.combined(Op.MUL, small, net.pool(Op.AVERAGE_POOL, small, Window((5, 4))))
-    net.pool(Op.MAX_POOL, image, same(3, stride=2))
-    net.dense(net.input(1, 400), 11)
-    return net.graph()
 
 
 @pytest.mark.parametrize("name", CMSIS_NN["cortex-m4"])
@@ -183,6 +173,13 @@ def test_it_is_right_however_it_is_built(compiler, flags, tmp_path):
     graph, command = one_of_each(), with_gcc(M4) if compiler == "gcc" else zig(M4.name)
     assert_all_dsp(graph)
     assert_equals_micro(graph, tmp_path, M4, [*command, *WARNINGS, *flags.split()])
+
+
+def test_the_kernels_do_not_need_unaligned_access(tmp_path):
+    """Some versions of clang forbid it unless told otherwise."""
+    manifest, emulator = assert_equals_micro(one_of_each(), tmp_path, M4, with_gcc(M4, "-mno-unaligned-access"))
+    counted = sum(count.instructions for count in emulator.counts())
+    assert counted < 1.3 * sum(step.instructions for step in manifest.kernels)
 
 
 def test_the_same_file_builds_as_cxx_and_gives_the_same_bits_on_this_machine(tmp_path):

@@ -18,6 +18,7 @@ from edgecc_targets.cortex_m.generate import generate
 from edgecc_targets.cortex_m.legal import legalised
 from edgecc_targets.cortex_m.manifest import Manifest
 from tests.shared import shared_path
+from tests.targets.cortex_m.assorted import one_of_each
 from tests.targets.cortex_m.layers import INT8, Net, feeds_for, random_layers, same
 from tests.targets.cortex_m.oracle import WARNINGS, assert_same_bits, in_micro, sanitized, tool
 
@@ -45,17 +46,6 @@ def assert_equals_micro(graph: KernelGraph, folder: Path, flags=("-O2",), compil
 
 def assert_all_helium(graph: KernelGraph) -> None:
     assert all(helium.routine(kernel, M55) for kernel in graph.kernels)
-
-
-def one_of_each() -> KernelGraph:
-    net = Net(7)
-    image = net.conv(net.input(1, 9, 7, 3), 22, same(3))
-    net.combined(Op.ADD, image, net.conv(net.conv(image, 22, same(3), groups=22), 22))
-    small = net.conv(image, 22, same(5, stride=2), groups=22)
-    net.combined(Op.MUL, small, net.pool(Op.AVERAGE_POOL, small, Window((5, 4))))
-    net.pool(Op.MAX_POOL, image, same(3, stride=2))
-    net.dense(net.input(3, 400), 6)
-    return net.graph()
 
 
 @pytest.mark.parametrize("name", CMSIS_NN_WITH_CLANG)
