@@ -11,6 +11,7 @@ from .errors import EdgeccError, InputError, LoweringError, UnsupportedModelErro
 
 if TYPE_CHECKING:
     from .api import compile, run
+    from .characterizing import characterize
     from .cost.device import devices
     from .evaluation import Evaluation, evaluate
     from .inspection import inspect
@@ -24,6 +25,7 @@ __all__ = [
     "LoweringError",
     "Report",
     "UnsupportedModelError",
+    "characterize",
     "compile",
     "devices",
     "evaluate",
@@ -36,6 +38,7 @@ __all__ = [
 _HOMES = {
     "Evaluation": "evaluation",
     "Report": "report.schema",
+    "characterize": "characterizing",
     "compile": "api",
     "devices": "cost.device",
     "evaluate": "evaluation",

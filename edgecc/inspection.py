@@ -81,6 +81,8 @@ def inspect(
     if refusals := runtime.refusals(normalised):
         raise UnsupportedModelError(refusals)
     cost = cost_model(device, runtime, options.unit, options.threads)
+    if options.precision:
+        cost.require(options.precision)
     graph = lower(normalised) if options.precision is None else blank_graph(normalised, options.precision, runtime)
     kernels = executed(graph, runtime)
     return Inspection(
@@ -88,7 +90,7 @@ def inspect(
         backend=runtime.name,
         latency=cost.latency(kernels),
         footprint=footprint(graph, runtime),
-        layers=tuple(_layer_costs(kernels, cost)),
+        layers=tuple(_layer_costs(kernels, cost.sized_for(kernels))),
         notes=(*source.notes, *cost.assumptions(kernel.precision for kernel in kernels)),
     )
 
@@ -97,6 +99,9 @@ def _layer_costs(kernels: Sequence[Kernel], cost: CostModel) -> Iterator[LayerCo
     by_node: dict[str, list[Kernel]] = {}
     for kernel in kernels:
         by_node.setdefault(kernel.origin, []).append(kernel)
+    if kernels and cost.run_ms:
+        fixed = {"precision": kernels[0].precision, "shape": (), "macs": 0, "parameters": 0}
+        yield LayerCost.model_validate({"name": "(runtime)", "op": "run", "ms": cost.run_ms, **fixed})
     for name, own in by_node.items():
         main = max(own, key=lambda kernel: (macs_of(kernel), cost.kernel_ms(kernel)))
         yield LayerCost(

@@ -38,6 +38,7 @@ Data = Path | Iterable[Any] | None
 
 _SEEDED_SAMPLES = 48
 _HURRIED_SAMPLES = 16
+_DEQUANTIZED = "this GPU cannot use the source's scales, so its weights were compiled, and scored, as a float model"
 _RANGE_SAMPLES = 32
 _SEEDED_RANGES = "fp16 overflow was looked for on made-up inputs only; real ones, given with --data, may reach further"
 
@@ -114,7 +115,8 @@ def prepare(model_path: Path, options: Options, data: Data, eval_data: Data) -> 
             raise plugins.unknown_name("pass", name, plugins.names("passes"))
 
     source = load_source(model_path, options.input_shapes, options.outputs)
-    source = replace(source, model=as_taken(source.model, backend))
+    if (taken := as_taken(source.model, backend)) is not source.model:
+        source = replace(source, model=taken, original=taken, notes=(*source.notes, _DEQUANTIZED))
     if refusals := backend.refusals(source.model):
         raise UnsupportedModelError(refusals)
     if options.interface.states or options.interface.integer_only:
@@ -126,6 +128,8 @@ def prepare(model_path: Path, options: Options, data: Data, eval_data: Data) -> 
         source = _within_half(source, samples.fit, backend.computes_in_half(options.precision or Precision.FP32))
     metric = choose_metric(options.metric, source.model, surveyed, held_out=(samples.select, samples.audit))
     job = Job(options, device, backend, source, samples, metric, _frozen_nodes(source.model, options.keep))
+    if job.precision and not device.is_host:
+        job.cost.require(job.precision)
     if job.precision and job.precision.is_static and not job.has_data and not job.keeps_source_scales:
         otherwise = "" if options.interface.integer_only else ", or use --precision int8-dynamic"
         raise InputError(

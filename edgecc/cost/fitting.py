@@ -18,6 +18,8 @@ _RIDGE = 0.01
 class Observation:
     work: Mapping[str, float]
     ms: float
+    weight: float = 1.0
+    """How much its relative error counts in a fit."""
 
     def predicted_ms(self, prices_ns: Mapping[str, float]) -> float:
         return sum(amount * prices_ns[feature] for feature, amount in self.work.items()) / 1e6
@@ -33,11 +35,11 @@ def fit_prices(observations: Sequence[Observation]) -> dict[str, float]:
     shares = relative_work(observations, features)
     norms = np.maximum(np.linalg.norm(shares, axis=0), 1e-30)
     shares /= norms
-    weights = np.ones(len(observations))
+    weights = trust = np.array([each.weight for each in observations])
     for _ in range(_REWEIGHTINGS):
         system = np.vstack([shares * weights[:, None], _RIDGE * np.eye(len(features))])
         prices, _ = nnls(system, np.concatenate([weights, np.zeros(len(features))]), maxiter=100 * len(features))
-        weights = np.sqrt(_OUTLIER_ERROR / np.maximum(np.abs(shares @ prices - 1), _OUTLIER_ERROR))
+        weights = trust * np.sqrt(_OUTLIER_ERROR / np.maximum(np.abs(shares @ prices - 1), _OUTLIER_ERROR))
     return dict(zip(features, (prices / norms).tolist(), strict=True))
 
 

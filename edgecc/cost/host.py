@@ -1,11 +1,15 @@
 """This machine's profile: timed on first use, and kept."""
 
 import hashlib
+import math
 import platform
 import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -13,11 +17,18 @@ from pydantic import ValidationError
 from ..backend import Backend
 from ..cache import cache_folder
 from ..errors import InputError
+from ..kernels.graph import KernelGraph
 from ..transport.local import require_cores
+from ..transport.timing import clock_for, time_once_ms
 from .model import work_of
-from .probes import Probe, design
+from .probes import design
 from .profile import Profile
 
+_NETWORKS = 12
+_PASSES = 2
+_RUNS = 4
+_NARROWEST_INTERVAL = 1.2
+_LEAST_CPU_SHARE = 0.85
 _NOISY = "This machine was busy while it was timed, so the cost model is rough. It will be timed again on the next run."
 
 _in_this_process: dict[tuple[str, str, int], Profile] = {}
@@ -34,26 +45,37 @@ def host_profile(backend: Backend, unit: str, threads: int) -> Profile:
 
 
 def _cached_or_timed(backend: Backend, threads: int) -> Profile:
-    probes = design(backend)
+    probes = design(backend, networks=_NETWORKS)
     name = f"host-{_fingerprint(backend, probes, threads)}.json"
     # A cache that is missing, damaged or read-only costs only the time to measure again.
     with suppress(OSError, ValidationError):
         return Profile.model_validate_json((cache_folder() / name).read_bytes())
 
-    from .characterize import characterize
+    from .probing import fit_profile, time_probes
 
-    result = characterize(backend, probes, threads)
-    if not result.steady:
-        noted = {key: each.model_copy(update={"assumption": _NOISY}) for key, each in result.profile.precisions.items()}
-        return result.profile.model_copy(update={"precisions": noted})
+    began, began_cpu = time.perf_counter(), time.thread_time()
+    passes_ms = time_probes(backend, probes, partial(_glimpses, backend, threads), _PASSES, math.inf)
+    # On one thread the CPU clock leaves other programs out. On several, every run may be slow for want of free cores.
+    had_cores = threads == 1 or time.thread_time() - began_cpu >= _LEAST_CPU_SHARE * (time.perf_counter() - began)
+    fit = fit_profile(backend, probes, passes_ms, _NARROWEST_INTERVAL)
+    described = {"threads": threads, "conditions": backend.runtime(), "sources": ("probes timed on this machine",)}
+    profile = fit.profile.model_copy(update=described)
+    if not (fit.steady and had_cores):
+        return profile.assuming(_NOISY)
     with suppress(OSError), tempfile.TemporaryDirectory(dir=cache_folder()) as staging:
         staged = Path(staging) / name
-        staged.write_text(result.profile.model_dump_json(indent=1), encoding="utf-8")
+        staged.write_text(profile.model_dump_json(indent=1), encoding="utf-8")
         staged.replace(cache_folder() / name)
-    return result.profile
+    return profile
 
 
-def _fingerprint(backend: Backend, probes: list[Probe], threads: int) -> str:
+def _glimpses(backend: Backend, threads: int, files: Sequence[Path]) -> list[float]:
+    """The best of a few runs, which takes far less time than a median."""
+    clock, jobs = clock_for(threads), (backend.load(file, threads).invoke for file in files)
+    return [min(time_once_ms(job, clock) for _ in range(_RUNS)) for job in jobs]
+
+
+def _fingerprint(backend: Backend, probes: list[KernelGraph], threads: int) -> str:
     """It holds the probes' total work, so any change to the probes or to how work is counted retires old profiles."""
     work = work_of((kernel for probe in probes for kernel in probe.kernels), backend)
     facts = (processor_name(), platform.machine(), backend.name, backend.runtime(), threads, sorted(work.items()))

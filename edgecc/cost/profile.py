@@ -2,6 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
+import tomli_w
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
 
 from ..precision import Precision
@@ -20,7 +21,7 @@ class Evidence(_Table):
     low: float = Field(gt=0, le=1)
     high: float = Field(ge=1, allow_inf_nan=False)
     assumption: str = ""
-    """What stands in for a measurement. Reports repeat it."""
+    """What stands in for a measurement. Reports repeat it, and each line is a note."""
 
 
 class Scaling(_Table):
@@ -58,12 +59,16 @@ class Profile(_Table):
                 basis="extrapolated",
                 low=evidence.low / scaling.widen,
                 high=evidence.high * scaling.widen,
-                assumption=f"{evidence.assumption} {scaling.assumption}".strip(),
+                assumption=f"{evidence.assumption}\n{scaling.assumption}".strip(),
             )
             for precision, evidence in self.precisions.items()
         }
         changes = {"threads": scaling.threads, "precisions": precisions, "scaling": ()}
         return self.faster(scaling.speedup).model_copy(update=changes)
+
+    def assuming(self, assumption: str) -> "Profile":
+        noted = {key: each.model_copy(update={"assumption": assumption}) for key, each in self.precisions.items()}
+        return self.model_copy(update={"precisions": noted})
 
     def faster(self, speedup: float) -> "Profile":
         prices = {
@@ -100,6 +105,9 @@ class DeviceFile(_Table):
         if all(profile.backend != self.default_backend for profile in self.profiles):
             raise ValueError(f"no profile is for the default back end {self.default_backend!r}")
         return self
+
+    def as_toml(self, heading: str) -> str:
+        return f"# {heading}\n{tomli_w.dumps(self.model_dump(mode='json', exclude_none=True))}"
 
 
 def price_tables(prices_ns: dict[str, float]) -> dict[str, dict[str, float]]:

@@ -2,15 +2,27 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 
+import numpy as np
 import onnx_ir as ir
 
-from ..backend import Backend
+from ..backend import Backend, GpuBackend
 from ..graph.marks import origin_of
-from ..kernels.blank import activation_type, blank_at, blank_conversion, blank_layer
+from ..graph.quantized import is_quantized, to_float
+from ..kernels.blank import activation_type, blank_at, blank_conversion, blank_layer, with_scales
 from ..kernels.graph import Kernel, KernelGraph, Tensor
 from ..kernels.lower import lower
+from ..kernels.scales import per_tensor
 from ..precision import Precision
+
+_ACTIVATION_SCALE = 2.0**-4
+
+
+def as_taken(model: ir.Model, backend: Backend) -> ir.Model:
+    """A quantized source goes back to float for a GPU that cannot use its scales."""
+    is_unusable = isinstance(backend, GpuBackend) and is_quantized(model) and backend.refusals(model)
+    return to_float(model) if is_unusable else model
 
 
 def blank_graph(model: ir.Model, precision: Precision, backend: Backend) -> KernelGraph:
@@ -59,3 +71,32 @@ def _blank(kernel: Kernel, precision: Precision) -> Kernel:
         return blank
     # Blank layers are shared, and each layer needs weights of its own to be counted.
     return replace(blank, inputs=(blank.inputs[0], *map(replace, blank_layer(shape, precision).inputs[1:])))
+
+
+def runnable(graph: KernelGraph) -> KernelGraph:
+    """A blank graph with made-up weights and scales, which cost the same as real ones.
+
+    The weights all differ, so that a runtime cannot share their memory.
+    """
+    random = np.random.default_rng(0)
+
+    @cache
+    def activation(tensor: Tensor) -> Tensor:
+        is_scaled = tensor.dtype in (np.int8, np.int16) and tensor.quantization is None
+        return replace(tensor, quantization=per_tensor(_ACTIVATION_SCALE)) if is_scaled else tensor
+
+    def constant(tensor: Tensor) -> Tensor:
+        if tensor.data is None or any(tensor.data.strides) or not tensor.shape:
+            return tensor
+        steps = np.frombuffer(random.bytes(tensor.size), np.int8).reshape(tensor.shape) >> 6
+        return replace(tensor, data=steps.astype(tensor.dtype))
+
+    def filled(kernel: Kernel) -> Kernel:
+        pairs = zip(kernel.inputs, with_scales(kernel).inputs, strict=True)
+        inputs = tuple(activation(old) if old.data is None else constant(new) for old, new in pairs)
+        return replace(kernel, inputs=inputs, outputs=tuple(map(activation, kernel.outputs)))
+
+    inputs, outputs = (
+        {name: activation(each) for name, each in side.items()} for side in (graph.inputs, graph.outputs)
+    )
+    return replace(graph, inputs=inputs, outputs=outputs, kernels=tuple(map(filled, graph.kernels)))

@@ -23,6 +23,11 @@ class Reference:
         serialised = ir.to_proto(model).SerializeToString()
         self._session = onnxruntime.InferenceSession(serialised, options, providers=["CPUExecutionProvider"])
         self._output_names = [output.name for output in self._session.get_outputs()]
+        self._inputs: Feed = {}
+
+    def invoke(self) -> None:
+        self.run(self._inputs)
 
     def run(self, inputs: Feed) -> Feed:
+        self._inputs = inputs
         return dict(zip(self._output_names, self._session.run(None, inputs), strict=True))

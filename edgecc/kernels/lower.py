@@ -50,7 +50,9 @@ def lower(model: ir.Model) -> KernelGraph:
         site = Site(value.producer() or ir.node("Identity", [value], name=value.name), lowered)
         outputs[name_of(value)] = _output(value, site, [*inputs.values(), *outputs.values()])
         kernels += site.kernels
-    graph = KernelGraph(inputs, outputs, tuple(kernels), dict(model.metadata_props), lowered.resizable_batch)
+    graph = KernelGraph(
+        inputs, outputs, tuple(kernels), dict(model.metadata_props), lowered.resizable_batch, model=model
+    )
     return graph.without_unused_kernels()
 
 

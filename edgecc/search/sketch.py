@@ -72,7 +72,9 @@ class Sketch:
         self._conversion_price = cache(lambda *arguments: self._price_blank(blank_conversion(*arguments)))
         self._copy_price = cache(lambda *arguments: self._price_blank(_blank_copy(*arguments)))
         one_of_each = {choice.variable: choice for choice in choices}.values()
+        run = np.array(Price(ms=cost.run_ms, high_ms=cost.run_ms * cost.high_factor(Precision.FP32)))
         self.terms = [
+            Term((), lambda chosen: run),
             *map(self._kernel_term, graph.kernels),
             *self._tensor_terms(),
             *map(self._damage_term, one_of_each),

@@ -8,7 +8,11 @@ import onnx_ir as ir
 
 from edgecc.errors import Refusal
 from edgecc.kernels.graph import Kernel, KernelGraph
+from edgecc.options import Options
 from edgecc.precision import Precision
+from edgecc.transport.bench import Bench, Breakdown, Platform
+from edgecc.transport.protocol import Setting
+from edgecc.transport.shell import Shell
 
 from . import features, packing, support, winograd
 from .runtime import LiteRTRunner
@@ -20,6 +24,16 @@ class TFLiteBackend:
     name = "tflite"
     artifact_name = "model.tflite"
 
+    def __init__(self, *, resizable_batch: bool = False) -> None:
+        self._resizable_batch = resizable_batch
+
+    def adapted(self, options: Options) -> "TFLiteBackend":
+        if options.unit == "cpu":
+            return TFLiteBackend(resizable_batch=options.interface.resizable_batch)
+        from .gpu.backend import gpu_backend
+
+        return gpu_backend(options.interface)
+
     def runtime(self) -> str:
         return f"LiteRT {version('ai-edge-litert')}"
 
@@ -30,7 +44,8 @@ class TFLiteBackend:
         return support.supports(node, precision)
 
     def algorithms(self, kernel: Kernel) -> Sequence[str]:
-        return [*winograd.algorithms(kernel), *packing.algorithms(kernel)]
+        """Winograd writes the batch size into the file."""
+        return [*(() if self._resizable_batch else winograd.algorithms(kernel)), *packing.algorithms(kernel)]
 
     def schedule(self, kernel: Kernel) -> Sequence[Kernel]:
         return schedule(kernel)
@@ -48,3 +63,18 @@ class TFLiteBackend:
 
     def load(self, path: Path, threads: int = 1) -> LiteRTRunner:
         return LiteRTRunner(path, threads)
+
+    def bench(self, shell: Shell, platform: Platform, unit: str) -> Bench:
+        from .bench import bench  # Most compilations reach no device.
+
+        return bench(shell, platform, unit)
+
+    def break_down(self, artifact: Path, setting: Setting) -> Breakdown:
+        from .bench_python import break_down
+
+        return break_down(artifact, setting)
+
+    def layers_in(self, artifact: Path) -> Sequence[Kernel]:
+        from .bench_reader import layers_in
+
+        return layers_in(artifact)

@@ -1,4 +1,4 @@
-"""The amounts of work in a kernel, as XNNPACK does it. docs/devices.md describes each feature.
+"""The amounts of work in a kernel, as XNNPACK does it. docs/cost-model.md describes each feature.
 
 A feature is named `family.work`. The family is the arithmetic's precision, or `shared` for work that costs the same
 in any. Tile sizes differ between processors, so work is counted for each likely tile, and a profile prices the ones
@@ -7,6 +7,7 @@ that its processor has.
 
 from math import prod
 
+from edgecc.cost.caches import STALL_BYTES, WEIGHT_BYTES, missed_share
 from edgecc.cost.memory import macs_of
 from edgecc.graph.layers import LayerShape, Window
 from edgecc.kernels.graph import Kernel, Tensor
@@ -23,6 +24,8 @@ _DEPTHWISE_TILES = (8, 16, 32)
 _CACHE_BYTES = {"256k": 2**18, "2m": 2**21, "16m": 2**24}
 _LONGEST_DEPTHWISE_TAPS = 25
 _STALL_ROWS = 24
+_POINTER_BYTES = 8
+_NEAR_WEIGHTS = 2**16
 _FIRST_CACHE_SHARE_BYTES = 2**15
 
 _CURVES = {Op.SIGMOID, Op.TANH, Op.GELU, Op.ELU, Op.ERF, Op.EXP, Op.LOG, Op.SQRT, Op.RSQRT, Op.SIN, Op.COS, Op.POW}
@@ -44,7 +47,7 @@ def features(kernel: Kernel) -> Work:
     shared = _traffic(sum(_bytes(tensor) for tensor in (*kernel.inputs, *kernel.outputs) if tensor.data is None))
     if (movement := _movement(kernel)) is not None:
         return _named("shared", shared | movement) | ({} if delegated else {"fallback.calls": 1})
-    return _named("shared", shared) | _named(_family(kernel), _arithmetic(kernel))
+    return _named("shared", shared) | _named(_family(kernel), _arithmetic(kernel)) | _streamed(kernel)
 
 
 def _named(family: str, work: Work) -> Work:
@@ -63,13 +66,24 @@ def _family(kernel: Kernel) -> Precision:
 
 def _traffic(moved: int) -> Work:
     """A kernel whose tensors outgrow a cache pays the next level's price for more and more of its traffic."""
-    spilled = {f"bytes_past_{name}": _past(moved, moved, size) for name, size in _CACHE_BYTES.items()}
+    spilled = {f"bytes_past_{name}": moved * missed_share(moved, size) for name, size in _CACHE_BYTES.items()}
     return {"calls": 1, "bytes": moved, **spilled}
 
 
-def _past(amount: int, size_bytes: int, cache_bytes: int) -> float:
-    """The part of some work that misses a cache. It rises smoothly, and is half when the data is the cache's size."""
-    return amount * size_bytes**2 / (size_bytes**2 + cache_bytes**2)
+def _streamed(kernel: Kernel) -> Work:
+    """Weights are read once a run, as is the table of pointers that a window reads its pixels through.
+
+    The longer each weight is worked on, the less the prefetcher keeps ahead.
+    """
+    window, pointers = kernel.window, 0
+    if window is not None and window != Window():
+        shared_columns = window.size[1] if kernel.op is Op.CONV else min(window.size[1], window.strides[1])
+        pointers = prod(kernel.outputs[0].shape[1:3]) * window.size[0] * shared_columns
+    if not (macs := macs_of(kernel)) or kernel.inputs[1].data is None:
+        return {WEIGHT_BYTES: pointers * _POINTER_BYTES}
+    weight = kernel.inputs[1]
+    size_bytes, rows = weight.size * max(kernel.precision.weight_bits, 8) / 8, macs / weight.size
+    return {WEIGHT_BYTES: size_bytes + pointers * _POINTER_BYTES, STALL_BYTES: size_bytes * rows / (rows + _STALL_ROWS)}
 
 
 def _fallback(kernel: Kernel) -> Work:
@@ -94,16 +108,16 @@ def _arithmetic(kernel: Kernel) -> Work:
     if kernel.op is Op.TRANSPOSE_CONV:
         channels, height, width, depth = kernel.inputs[1].shape
         work = _products(prod(source.shape[:3]), depth, channels, taps=height * width)
-        work |= {"outputs": _size(result), "inputs": _size(source)}
-        return work | _streamed(kernel.inputs[1].size, prod(source.shape[:3]))
+        return work | {"outputs": _size(result), "inputs": _size(source)}
     if kernel.op is Op.MATMUL:
         return _matmul(kernel)
     if kernel.op in (Op.MAX_POOL, Op.AVERAGE_POOL):
         assert kernel.window is not None
         taps = prod(result.shape[:3]) * _padded(result.shape[3], 16) * _padded(kernel.window.taps, 9)
-        return {"max_pool_taps" if kernel.op is Op.MAX_POOL else "average_pool_taps": taps}
+        return {f"{kernel.op}_taps": taps, "pooled_pixels": prod(result.shape[:3])}
     if kernel.op in REDUCTIONS:
-        return {"reduced": _size(source)}
+        kept = source.shape[max(kernel.attributes["axes"]) + 1 :]
+        return {"reduced": _size(source), "reduced_rows": _size(source) / prod(kept) if kept else _size(result)}
     if kernel.op is Op.SOFTMAX:
         return {"softmax": _size(source), "softmax_rows": abs(prod(source.shape[:-1]))}
     if kernel.op in (Op.RESIZE_LINEAR, Op.RESIZE_NEAREST):
@@ -129,12 +143,7 @@ def _layer(shape: LayerShape, precision: Precision) -> Work:
     work["inputs"] = work["input_rows"] * shape.in_channels
     if precision is Precision.INT8_DYNAMIC and window != Window():
         work["input_rows"] = abs(shape.batch)  # It finds one range for a whole image, not one for each pixel.
-    return work | _streamed(prod(shape.weight_shape), abs(shape.positions))
-
-
-def _streamed(weights: int, rows: int) -> Work:
-    """Weights come from memory once a run. The longer each is worked on, the less the prefetcher keeps ahead."""
-    return {"streamed_weights": weights, "streamed_stalls": weights * rows / (rows + _STALL_ROWS)}
+    return work
 
 
 def _products(rows: int, depth: int, columns: int, taps: int = 1, count: int = 1) -> Work:
@@ -146,18 +155,20 @@ def _products(rows: int, depth: int, columns: int, taps: int = 1, count: int = 1
     work |= {f"idle_macs_{tile}": (rows > 1) * (-rows % tile) * weights for tile in _ROW_TILES}
     work["idle_depth_macs"] = rows * count * taps * (-depth % 8) * _padded(columns, 16)
     work["weights"] = weights
+    # A tile of rows meets every weight in turn, and a large layer's do not stay in the nearer caches.
+    work["spilled_macs"] = rows * weights * missed_share(weights / count, _NEAR_WEIGHTS)
     work["outputs"] = rows * count * _padded(columns, 16)
     return work
 
 
 def _depthwise(shape: LayerShape, precision: Precision) -> Work:
     """Windows are padded to the next length that has a kernel."""
-    lengths = (9, _LONGEST_DEPTHWISE_TAPS) if precision.is_static else (3, 4, 9, _LONGEST_DEPTHWISE_TAPS)
+    lengths = (3, 9, _LONGEST_DEPTHWISE_TAPS) if precision.is_static else (3, 4, 9, _LONGEST_DEPTHWISE_TAPS)
     taps = shape.positions * next(length for length in lengths if length >= shape.window.taps)
     work: Work = {f"depthwise_macs_{tile}": taps * _padded(shape.out_channels, tile) for tile in _DEPTHWISE_TILES}
     # Every pixel reads all the weights, and a wide layer's do not stay in the first cache.
     weight_bytes = prod(shape.weight_shape) * (1 if precision.is_static else 4)
-    work["depthwise_spilled_macs"] = _past(taps * shape.out_channels, weight_bytes, _FIRST_CACHE_SHARE_BYTES)
+    work["depthwise_spilled_macs"] = taps * shape.out_channels * missed_share(weight_bytes, _FIRST_CACHE_SHARE_BYTES)
     return work | {"depthwise_taps": taps, "depthwise_outputs": shape.positions * _padded(shape.out_channels, 16)}
 
 
@@ -166,9 +177,7 @@ def _matmul(kernel: Kernel) -> Work:
     *batch, rows, columns = map(abs, kernel.outputs[0].shape)
     work = _products(rows, abs(prod(left.shape[-2:])) // rows, columns, count=prod(batch))
     # A right operand that is not constant is packed again on every run.
-    if right.data is None:
-        return work | {"packed": _size(right)}
-    return work | _streamed(right.size, rows)
+    return work | {"packed": _size(right) if right.data is None else 0}
 
 
 def _movement(kernel: Kernel) -> Work | None:
@@ -181,11 +190,14 @@ def _movement(kernel: Kernel) -> Work | None:
         last_moved = max((axis for axis, origin in enumerate(permutation) if axis != origin), default=0)
         if last_moved == result.rank - 1:
             shortest = max(min(source.shape[-1], result.shape[-1]), 1)
-            return {"transposed": _size(result), "transposed_rows": _size(result) / shortest}
+            name = "transposed_bytes" if result.dtype.itemsize == 1 else "transposed"
+            return {name: _size(result), f"{name}_rows": _size(result) / shortest}
         return {"copied_bytes": _bytes(result), "copied_runs": abs(prod(result.shape[: last_moved + 1]))}
     if kernel.op is Op.PAD:
         rows = result.shape[: min(_last_difference(source.shape, result.shape) + 1, result.rank - 1)]
         return {"padded_bytes": _bytes(result), "padded_rows": abs(prod(rows))}
+    if kernel.attributes.get("steps", (1,))[-1] != 1:
+        return {"picked": _size(result)}
     if kernel.op in _COPIES:
         parts = len(kernel.inputs) if kernel.op is Op.CONCAT else 1
         runs = parts * abs(prod(result.shape[: _last_difference(source.shape, result.shape)]))

@@ -21,17 +21,17 @@ _RANKS = {Op.TRANSPOSE: 5, Op.SLICE: 5, Op.MATMUL: 5, Op.ADD: 5, Op.SUB: 5, Op.M
 _RANKS |= dict.fromkeys((*REDUCTIONS, Op.CONCAT), 6)
 
 
-def _around(shape: Shape, axis: int) -> Shape:
+def around(shape: Shape, axis: int) -> Shape:
     return prod(shape[:axis]), shape[axis], prod(shape[axis + 1 :])
 
 
-def _runs(keys: Sequence[Hashable], shape: Shape) -> list[list[int]]:
+def runs_of(keys: Sequence[Hashable], shape: Shape) -> list[list[int]]:
     """Neighbouring axes with equal keys. Axes of size 1 join whichever run they are in."""
     long = [axis for axis, size in enumerate(shape) if size != 1]
     return [list(run) for _, run in groupby(long, keys.__getitem__)] or [[]]
 
 
-def _merged(shape: Shape, runs: Sequence[Sequence[int]]) -> Shape:
+def merged_sizes(shape: Shape, runs: Sequence[Sequence[int]]) -> Shape:
     return tuple(prod(shape[axis] for axis in run) for run in runs)
 
 
@@ -40,14 +40,16 @@ def _broadcasting(composer: Composer, kernel: Kernel) -> Tensor:
     output = kernel.outputs[0]
     split = output.rank - (2 if kernel.op is Op.MATMUL else 0)
     shapes = [(1,) * (output.rank - each.rank) + each.shape for each in kernel.inputs]
-    runs = _runs([tuple(shape[axis] == 1 for shape in shapes) for axis in range(split)], output.shape[:split])
+    runs = runs_of([tuple(shape[axis] == 1 for shape in shapes) for axis in range(split)], output.shape[:split])
     inputs = kernel.inputs
     if len(runs) + output.rank - split > _RANKS.get(kernel.op, _COMMON_RANK):
         shapes = [output.shape[:split] + shape[split:] for shape in shapes]
         inputs = tuple(map(composer.broadcast, inputs, shapes))
         runs = [list(range(split))]
-    merged = [composer.reshape(each, _merged(at, runs) + at[split:]) for each, at in zip(inputs, shapes, strict=True)]
-    return composer.vary(kernel, merged, replace(output, shape=_merged(output.shape, runs) + output.shape[split:]))
+    merged = [
+        composer.reshape(each, merged_sizes(at, runs) + at[split:]) for each, at in zip(inputs, shapes, strict=True)
+    ]
+    return composer.vary(kernel, merged, replace(output, shape=merged_sizes(output.shape, runs) + output.shape[split:]))
 
 
 def _transpose(composer: Composer, kernel: Kernel) -> Tensor:
@@ -72,7 +74,7 @@ def _axis_by_axis(composer: Composer, kernel: Kernel) -> Tensor:
     (result, *rest), attributes, output = kernel.inputs, kernel.attributes, kernel.outputs[0]
     shape = result.shape
     if kernel.op in REDUCTIONS:
-        for run in reversed(_runs([axis in attributes["axes"] for axis in range(len(shape))], shape)):
+        for run in reversed(runs_of([axis in attributes["axes"] for axis in range(len(shape))], shape)):
             if run and run[0] in attributes["axes"]:
                 before, after = shape[: run[0]], shape[run[-1] + 1 :]
                 result = composer.reshape(result, (prod(before), -1, prod(after)))
@@ -82,7 +84,7 @@ def _axis_by_axis(composer: Composer, kernel: Kernel) -> Tensor:
         neutral = {"starts": 0, "steps": 1, "pads": (0, 0)}
         own = {name: (neutral[name], attributes[name][axis], neutral[name]) for name in neutral if name in attributes}
         if size != shape[axis] or any(len(set(values)) > 1 for values in own.values()):
-            result = composer.reshape(result, _around(shape, axis))
+            result = composer.reshape(result, around(shape, axis))
             like = replace(output, shape=with_size(result.shape, 1, size))
             result, shape = composer.vary(kernel, (result, *rest), like, attributes=own), with_size(shape, axis, size)
     return result
@@ -94,7 +96,7 @@ def _along_axis(composer: Composer, kernel: Kernel) -> Tensor:
         rows = composer.reshape(kernel.inputs[0], (-1, output.shape[-1]))
         return composer.vary(kernel, (rows,), replace(output, shape=rows.shape))
     axis = kernel.attributes["axis"]
-    return composer.concat([composer.reshape(each, _around(each.shape, axis)) for each in kernel.inputs], 1)
+    return composer.concat([composer.reshape(each, around(each.shape, axis)) for each in kernel.inputs], 1)
 
 
 _RANK_RULES = {

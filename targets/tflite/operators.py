@@ -24,6 +24,8 @@ _NAMES = {
     Op.MAX_POOL: "MAX_POOL_2D",
     Op.AVERAGE_POOL: "AVERAGE_POOL_2D",
     Op.RESIZE_LINEAR: "RESIZE_BILINEAR",
+    Op.RESIZE_NEAREST: "RESIZE_NEAREST_NEIGHBOR",
+    Op.REFLECT_PAD: "MIRROR_PAD",
     Op.PRODUCT: "REDUCE_PROD",
     Op.CUMULATIVE_SUM: "CUMSUM",
     Op.TOP_K: "TOPK_V2",
@@ -78,11 +80,11 @@ def _inputs(kernel: Kernel, batched: bool) -> Sequence[Tensor]:
             return *kernel.inputs, _integers(shape)
         case Op.TRANSPOSE:
             return source, _integers(attributes["permutation"])
-        case Op.PAD:
+        case Op.PAD | Op.REFLECT_PAD:
             return source, _integers(attributes["pads"]), *kernel.inputs[1:]
         case Op.TILE:
             return source, _integers(np.floor_divide(shape, source.shape))
-        case Op.RESIZE_LINEAR:
+        case Op.RESIZE_LINEAR | Op.RESIZE_NEAREST:
             return source, _integers(shape[1:3])
         case Op.TOP_K:
             return source, _integers(shape[-1])
@@ -118,6 +120,10 @@ def _options(kernel: Kernel) -> tuple[str | None, dict[str, Any]]:
         case Op.RESIZE_LINEAR:
             mode = attributes["coordinates"]
             return "ResizeBilinear", {"alignCorners": mode == "align_corners", "halfPixelCenters": mode == "half_pixel"}
+        case Op.RESIZE_NEAREST:
+            return "ResizeNearestNeighbor", {}
+        case Op.REFLECT_PAD:
+            return "MirrorPad", {"mode": schema.MirrorPadMode.REFLECT}
         case Op.SOFTMAX:
             return "Softmax", {"beta": 1.0}
         case Op.LEAKY_RELU:

@@ -67,7 +67,7 @@ class _Tables:
         self.buffers: list[_Buffer] = []
         self.tensors: list[Any] = []
         self.operators: list[Any] = []
-        self.codes: dict[str, Any] = {}
+        self.codes: dict[tuple[int, int], Any] = {}
         self._buffers_like: dict[Hashable, list[int]] = {}
         self._indices: dict[Tensor, int] = {}
         self._unpacked: dict[Tensor, Tensor] = {}
@@ -144,9 +144,10 @@ class _Tables:
         number = getattr(schema.BuiltinOperator, operator.name)
         # Runtimes before 2.4 read the code from a single byte.
         code = schema.OperatorCodeT(builtinCode=number, deprecatedBuiltinCode=min(number, 127))
-        code = self.codes.setdefault(operator.name, code)
-        code.version = max(code.version, version_of(operator, kernel))
-        table = schema.OperatorT(opcodeIndex=list(self.codes).index(operator.name))
+        # Each version has a code of its own. A delegate that lacks one would otherwise leave the older ones too.
+        code.version = version_of(operator, kernel)
+        self.codes.setdefault((number, code.version), code)
+        table = schema.OperatorT(opcodeIndex=list(self.codes).index((number, code.version)))
         table.inputs = [self.tensor(each) for each in operator.inputs]
         table.outputs = [self.tensor(each) for each in operator.outputs]
         if operator.options_table is not None:

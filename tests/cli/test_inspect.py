@@ -36,7 +36,8 @@ def test_the_table_shows_a_name_as_text(tmp_path):
 
 
 def test_a_setting_without_evidence_is_refused(model):
-    assert_refused(edgecc("inspect", model, "--target", "pixel7", "--unit", "gpu"), "no latency evidence")
+    assert_refused(edgecc("inspect", model, "--target", "rpi4", "--unit", "gpu"), "no latency evidence")
+    assert_refused(edgecc("inspect", model, "--target", "jetson-nano", "--precision", "int8"), "evidence for int8")
     assert_refused(edgecc("inspect", model, "--target", "pixle7"), "Did you mean 'pixel7'")
 
 

@@ -59,7 +59,7 @@ def test_a_missing_file_is_named(tmp_path):
         load_device(tmp_path / "gone.toml")
 
 
-@pytest.mark.parametrize("setting", [("tflite", "gpu", 1), ("tflite", "cpu", 8), ("tvm", "cpu", 1)])
+@pytest.mark.parametrize("setting", [("onnx", "gpu", 1), ("tflite", "cpu", 8), ("tvm", "cpu", 1)])
 def test_a_setting_without_evidence_is_refused(setting):
     with pytest.raises(InputError, match=r"(?s)no latency evidence.*--threads 2"):
         load_device("pixel7").profile(*setting)

@@ -1,13 +1,14 @@
 """The fit, on a made-up machine whose prices are known. Only the last test times anything, and it asserts no time."""
 
+import time
+
 import numpy as np
 import pytest
 
-from edgecc.cost import characterize, host
+from edgecc.cost import host, probing
 from edgecc.cost.device import load_device
 from edgecc.cost.fitting import Observation, fit_prices
 from edgecc.cost.model import cost_model
-from edgecc.cost.probes import design
 from edgecc.errors import InputError
 from edgecc.graph.layers import LayerShape, Window
 from edgecc.kernels.blank import blank_layer
@@ -15,15 +16,7 @@ from edgecc.precision import Precision
 from edgecc_targets.tflite import TFLiteBackend
 
 BACKEND = TFLiteBackend()
-PROBES = design(BACKEND)
 TRUTH = cost_model(load_device("pixel6"), BACKEND)
-PRICES = {f"{family}.{name}": ns for family, table in TRUTH.profile.prices_ns.items() for name, ns in table.items()}
-TRUE_MS = np.array(
-    [
-        Observation(characterize.probe_work(probe, BACKEND), 0).predicted_ms(PRICES | {"harness.calls": 900})
-        for probe in PROBES
-    ]
-)
 
 
 @pytest.fixture
@@ -34,11 +27,13 @@ def machine(monkeypatch, tmp_path):
     timed = []
 
     def start(noise=0.02, cpu_share=1.0, threads=1):
-        def time_probes(backend, probes, threads):
+        def time_probes(backend, probes, timer, passes, limit_seconds):
             timed.append(threads)
-            return TRUE_MS * np.random.default_rng(0).uniform(1, 1 + noise, (6, len(probes))), cpu_share
+            true_ms = [TRUTH.latency(probe.kernels).ms for probe in probes]
+            return true_ms * np.random.default_rng(0).uniform(1, 1 + noise, (passes, len(probes)))
 
-        monkeypatch.setattr(characterize, "time_probes", time_probes)
+        monkeypatch.setattr(probing, "time_probes", time_probes)
+        monkeypatch.setattr(time, "thread_time", lambda: cpu_share * time.perf_counter())
         monkeypatch.setattr(host, "_in_this_process", {})
         return cost_model(load_device("host"), BACKEND, threads=threads)
 
@@ -90,6 +85,6 @@ def test_what_this_machine_lacks_is_refused(unit, threads, said):
 def test_the_real_probes_run_and_find_no_work_that_the_built_in_profiles_lack():
     cost = cost_model(load_device("host"), BACKEND)
     assert set(cost.precisions) == set(Precision)
-    priced = {f"{family}.{name}" for family, table in cost.profile.prices_ns.items() for name in table}
-    assert priced <= PRICES.keys(), "the features have changed: run devices/fit_pixels.py"
+    for family, table in cost.profile.prices_ns.items():
+        assert table.keys() <= TRUTH.profile.prices_ns[family].keys(), "the features have changed: run devices/fit.py"
     assert cost.kernel_ms(blank_layer(LayerShape(64, 64, (28, 28)))) > 0

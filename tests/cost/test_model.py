@@ -58,9 +58,15 @@ def test_the_top_of_the_interval_is_the_sum_that_the_planner_takes():
     shape = LayerShape(32, 32, (28, 28))
     kernels = [blank_layer(shape), blank_conversion((1, 28, 28, 32), Precision.FP32, Precision.INT8)]
     kernels.append(blank_layer(shape, Precision.INT8))
-    latency = PIXEL.latency(kernels)
-    assert latency.high_ms == pytest.approx(sum(PIXEL.kernel_ms(k) * PIXEL.high_factor(k.precision) for k in kernels))
+    latency, sized = PIXEL.latency(kernels), PIXEL.sized_for(kernels)
+    parts = [(sized.run_ms, Precision.FP32), *((sized.kernel_ms(each), each.precision) for each in kernels)]
+    assert latency.high_ms == pytest.approx(sum(ms * sized.high_factor(precision) for ms, precision in parts))
     assert latency.low_ms < latency.ms < latency.high_ms
+
+
+def test_a_layers_weights_cost_more_in_a_model_that_outgrows_the_caches():
+    layer = blank_layer(LayerShape(256, 256, dense=True))
+    assert PIXEL.sized_for([layer] * 100).kernel_ms(layer) > 2 * PIXEL.sized_for([layer]).kernel_ms(layer)
 
 
 def test_one_extrapolated_kernel_makes_the_whole_extrapolated():

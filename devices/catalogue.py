@@ -1,0 +1,195 @@
+"""The phones and boards: what each is made of, whose rows it is fitted to, and what is taken on trust."""
+
+from dataclasses import dataclass, field
+
+from edgecc.cost.profile import Scaling
+from edgecc.precision import Precision
+
+from .priors import HALF_OF_FLOAT, Core, Gpu
+
+THREADS_SOURCE = "Tencent/ncnn:benchmark/README.md@a4d2ea1d4422c9e849f166fd7a4aefb52f942f6a"
+# The medians of that source's benchmarks on two and four Cortex-A78AE cores, over one.
+SPEEDUPS = {1: 1.0, 2: 1.74, 4: 2.71}
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """Something taken on trust, and the factor by which that could be wrong nine times in ten."""
+
+    factor: float
+    assumption: str
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One profile."""
+
+    backend: str
+    processor: Core | Gpu
+    conditions: str
+    rows_of: tuple[str, ...]
+    """The devices whose rows are fitted. The first one's give the interval."""
+    doubt: Doubt | None = None
+    precisions: dict[Precision, Doubt | None] = field(default_factory=dict)
+    """With the doubt for each, which is dropped for a precision that has rows."""
+    threads: int = 1
+    row_threads: int = 1
+    scaling: tuple[Scaling, ...] = ()
+
+    @property
+    def unit(self) -> str:
+        return "cpu" if isinstance(self.processor, Core) else "gpu"
+
+
+@dataclass(frozen=True)
+class Entry:
+    description: str
+    match: tuple[str, ...]
+    recipes: tuple[Recipe, ...]
+    """The first is the default."""
+
+
+_TWO_THREADS = Scaling(
+    threads=2,
+    speedup=SPEEDUPS[2],
+    widen=1.25,
+    assumption=f"Two threads are taken to be {SPEEDUPS[2]} times as fast as one, as ncnn is on two Cortex-A78AE cores.",
+)
+_FOUR_SNAPDRAGON_THREADS = Scaling(
+    threads=4,
+    speedup=2.97,
+    widen=1.5,
+    assumption="Four threads are taken to be 2.97 times as fast as one, as ncnn is on a Snapdragon 8 Gen 2.",
+)
+_ON_CPU: dict[Precision, Doubt | None] = {
+    Precision.INT8: None,
+    Precision.FP32: Doubt(1.4, "Float has no published time: a multiply-add is taken to cost four INT8 ones."),
+    Precision.FP16: Doubt(
+        1.5, f"fp16 has no published time: it is taken to run in half precision, at {HALF_OF_FLOAT} of float's time."
+    ),
+    Precision.INT8_DYNAMIC: Doubt(
+        1.35,
+        "int8-dynamic has no published time: it is taken to cost INT8's products, and a pass over each layer's input.",
+    ),
+    Precision.INT4: Doubt(
+        1.6, "int4 has no published time: dense layers are taken to cost as in INT8, and others more."
+    ),
+    Precision.INT16X8: Doubt(2.5, "int16x8 has no published time: it is taken to run in scalar code."),
+}
+_ON_PHONE_GPU: dict[Precision, Doubt | None] = {Precision.FP32: None, Precision.FP16: None}
+_ON_NANO: dict[Precision, Doubt | None] = {
+    Precision.FP16: None,
+    Precision.FP32: Doubt(1.3, "fp32 has no published time here: it is scaled from fp16, as on an Orin Nano Super."),
+}
+_ON_ORIN = _ON_NANO | {
+    Precision.INT8: Doubt(1.3, "INT8 has no published time here: it is scaled from fp16, as on an Orin Nano Super.")
+}
+
+_PIXEL_CPU = "XNNPACK, pinned to one Cortex-X1 core, at the phone's stock clocks"
+_PHONE_GPU = "LiteRT's GPU delegate with its defaults, which compute in fp16, on the {} at the phone's stock clocks"
+_MALI_G710 = Gpu(product_gmacs=1500, vector_gmacs=1500, gb_per_s=51, launch_us=50, run_us=2000)
+_ADRENO_740 = Gpu(product_gmacs=1750, vector_gmacs=1750, gb_per_s=67, launch_us=10, run_us=500)
+
+
+def _raspberry_pi(name: str, core: Core, conditions: str) -> tuple[Recipe, ...]:
+    unstated = (
+        "The published times state no threads or clock. They are too fast for one core, and are taken to be of four."
+    )
+    one = Doubt(1.45, f"{unstated} One thread is taken to do the arithmetic {SPEEDUPS[4]} times slower.")
+    no_half = Doubt(1.1, "The core has no half-precision arithmetic, so fp16 is taken to cost as float does.")
+    precisions = _ON_CPU if core.has_half else _ON_CPU | {Precision.FP16: no_half}
+    return (
+        Recipe("tflite", core, conditions, (name,), one, precisions, row_threads=4, scaling=(_TWO_THREADS,)),
+        Recipe("tflite", core, conditions, (name,), Doubt(1.15, unstated), precisions, threads=4, row_threads=4),
+    )
+
+
+def _jetson(name: str, gpu: Gpu, jetpack: str, precisions: dict[Precision, Doubt | None]) -> tuple[Recipe, ...]:
+    doubt = Doubt(
+        1.15,
+        f"The published times state no power mode. They are taken to be for the highest of JetPack {jetpack}, "
+        "with the engine built by `trtexec --fp16`, or `--int8 --fp16`, as the precision says.",
+    )
+    return (Recipe("onnx", gpu, f"TensorRT from JetPack {jetpack}, power mode unknown", (name,), doubt, precisions),)
+
+
+CATALOGUE = {
+    "pixel6": Entry(
+        "Google Pixel 6 (Tensor G1)",
+        ("Pixel 6", "Pixel 6 Pro", "Pixel 6a"),
+        (
+            Recipe("tflite", Core(), _PIXEL_CPU, ("pixel6",), None, _ON_CPU, scaling=(_TWO_THREADS,)),
+            Recipe(
+                "tflite",
+                _MALI_G710,
+                _PHONE_GPU.format("Mali-G78"),
+                ("pixel7",),
+                Doubt(1.4, "The Pixel 6's GPU has no published time: it is taken to be as fast as the Pixel 7's."),
+                _ON_PHONE_GPU,
+            ),
+        ),
+    ),
+    "pixel7": Entry(
+        "Google Pixel 7 (Tensor G2)",
+        ("Pixel 7", "Pixel 7 Pro", "Pixel 7a"),
+        (
+            Recipe(
+                "tflite",
+                Core(),
+                _PIXEL_CPU,
+                ("pixel6", "pixel7"),
+                Doubt(1.2, "The Pixel 7's time is extrapolated from the Pixel 6, which has the same Cortex-X1 core."),
+                _ON_CPU,
+                scaling=(_TWO_THREADS,),
+            ),
+            Recipe("tflite", _MALI_G710, _PHONE_GPU.format("Mali-G710"), ("pixel7",), None, _ON_PHONE_GPU),
+        ),
+    ),
+    "galaxy-s23": Entry(
+        "Samsung Galaxy S23 (Snapdragon 8 Gen 2)",
+        ("SM-S911*", "SM-S916*", "SM-S918*"),
+        (
+            Recipe(
+                "tflite",
+                Core(ghz=3.36, gb_per_s=20),
+                "XNNPACK, pinned to the Cortex-X3 core, at the phone's stock clocks",
+                ("galaxy-s23",),
+                None,
+                _ON_CPU,
+                scaling=(_TWO_THREADS, _FOUR_SNAPDRAGON_THREADS),
+            ),
+            Recipe("tflite", _ADRENO_740, _PHONE_GPU.format("Adreno 740"), ("galaxy-s23",), None, _ON_PHONE_GPU),
+        ),
+    ),
+    "rpi4": Entry(
+        "Raspberry Pi 4, with a 64-bit system",
+        ("Raspberry Pi 4 Model B*",),
+        _raspberry_pi(
+            "rpi4",
+            Core(ghz=1.5, pipes=1, int8_macs=8, gb_per_s=4, has_half=False),
+            "XNNPACK on Cortex-A72 cores, clock unknown",
+        ),
+    ),
+    "rpi5": Entry(
+        "Raspberry Pi 5",
+        ("Raspberry Pi 5 Model B*",),
+        _raspberry_pi(
+            "rpi5", Core(ghz=2.4, pipes=2, int8_macs=32, gb_per_s=10), "XNNPACK on Cortex-A76 cores, clock unknown"
+        ),
+    ),
+    "jetson-nano": Entry(
+        "NVIDIA Jetson Nano",
+        ("NVIDIA Jetson Nano*",),
+        _jetson("jetson-nano", Gpu(236, 236, gb_per_s=25.6, launch_us=20, run_us=200), "4.6", _ON_NANO),
+    ),
+    "jetson-orin-nano": Entry(
+        "NVIDIA Jetson Orin Nano",
+        ("*Orin Nano*",),
+        _jetson("jetson-orin-nano", Gpu(5100, 1280, gb_per_s=68, launch_us=12, run_us=50), "6.0", _ON_ORIN),
+    ),
+    "jetson-agx-orin": Entry(
+        "NVIDIA Jetson AGX Orin",
+        ("*AGX Orin*",),
+        _jetson("jetson-agx-orin", Gpu(21300, 5300, gb_per_s=205, launch_us=6, run_us=30), "5.0.1", _ON_ORIN),
+    ),
+}

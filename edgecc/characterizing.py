@@ -1,0 +1,104 @@
+"""Making a target of an attached device."""
+
+import os
+import re
+import tempfile
+import tomllib
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from .arguments import PathLike, make_options
+from .backend import backend_for
+from .cost.device import HOST, Device, load_device
+from .cost.probes import design
+from .cost.probing import fit_profile, time_probes
+from .cost.profile import DeviceFile, Profile
+from .errors import InputError
+from .transport.connect import connect
+from .transport.protocol import Setting, Timed
+
+_HEADING = "Written by edgecc characterize."
+_SECONDS_A_PROBE = 0.02
+_MOST_PASSES = 8
+_LIMIT_SECONDS = 480
+# Real networks stray further from the fit than the probes' random ones do.
+_NARROWEST_INTERVAL = 1.12
+_UNSTEADY = "The device was busy or throttled while it was timed, so this profile is rough. Characterize it again."
+
+
+def characterize(
+    device: str, output: PathLike, *, threads: int = 1, unit: Literal["cpu", "gpu"] | None = None
+) -> Device:
+    """Time the device at a URI, and write a file that `target` takes.
+
+    Run again on the same file with other `threads` or another `unit`, it adds a profile to those there.
+    """
+    options, path = make_options(HOST, threads=threads, unit=unit), Path(output).expanduser()
+    backend = backend_for(options, load_device(HOST))
+    _check_place(path)
+    probes, setting = design(backend, options.unit), Setting(options.threads, options.unit, _SECONDS_A_PROBE)
+    readings: list[Timed] = []
+    with connect(device) as transport:
+        model = transport.model
+        _earlier(path, model)
+
+        def timer(files: Sequence[Path]) -> list[float]:
+            readings.extend(transport.time(backend, files, setting))
+            return [timed.latency.ms for timed in readings[-len(files) :]]
+
+        passes_ms = time_probes(backend, probes, timer, _MOST_PASSES, _LIMIT_SECONDS)
+    fit = fit_profile(backend, probes, passes_ms, _NARROWEST_INTERVAL)
+    throttled = sum(timed.throttled for timed in readings) > len(readings) / 2
+    described = {
+        "unit": options.unit,
+        "threads": options.threads,
+        "conditions": f"{readings[0].runtime} on {model}, with its clocks and power mode as they were set",
+        "sources": (f"{len(probes)} probes, each timed in {len(passes_ms)} of {_MOST_PASSES} passes",),
+    }
+    profile = fit.profile if fit.steady and not throttled else fit.profile.assuming(_UNSTEADY)
+    _write(path, model, profile.model_copy(update=described))
+    return load_device(path)
+
+
+def _check_place(path: Path) -> None:
+    if path.suffix.lower() != ".toml":
+        raise InputError(f"--target would not take {path} for a device file", "End its name in .toml.")
+    if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+        raise InputError(f"cannot write {path}: {path.parent} is not a folder that can be written to")
+
+
+def _earlier(path: Path, model: str) -> DeviceFile | None:
+    """The file is replaced only if that loses nothing but an older profile of the same hardware."""
+    if not os.path.lexists(path):
+        return None
+    with suppress(OSError, ValueError):
+        text = path.read_text(encoding="utf-8")
+        earlier = DeviceFile.model_validate(tomllib.loads(text))
+        if earlier.as_toml(_HEADING) == text and model in earlier.match and not path.is_symlink():
+            return earlier
+    raise InputError(
+        f"{path} exists, and is not as `edgecc characterize` left it for this device", "Give another name with -o."
+    )
+
+
+def _write(path: Path, model: str, profile: Profile) -> None:
+    name = re.sub(r"[^\w.+-]+", "-", path.stem).lstrip(".+-")
+    device = _earlier(path, model) or DeviceFile(
+        format=1,
+        name=name if name not in ("", HOST) else "my-device",
+        description=model,
+        match=(model,),
+        default_backend=profile.backend,
+        profiles=(profile,),
+    )
+    profiles = {(each.backend, each.unit, each.threads): each for each in (*device.profiles, profile)}
+    text = device.model_copy(update={"profiles": tuple(profiles.values())}).as_toml(_HEADING)
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".edgecc-") as staging:
+            staged = Path(staging) / path.name
+            staged.write_text(text, encoding="utf-8")
+            staged.replace(path)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from error

@@ -1,0 +1,39 @@
+"""Work that costs more as data outgrows a cache.
+
+A kernel's weights are read once a run, so whether they are still in a cache depends on the whole model. A back end
+counts them as `shared.weight_bytes`, and the waits for them as `shared.stall_bytes`. A profile has a further price
+for the part of each that lies past a cache.
+"""
+
+from collections.abc import Mapping
+
+WEIGHT_BYTES = "shared.weight_bytes"
+STALL_BYTES = "shared.stall_bytes"
+RUNS = "shared.runs"
+"""What a run costs however little it does."""
+
+_CACHE_BYTES = {"1m": 2**20, "4m": 2**22, "16m": 2**24}
+
+
+def missed_share(size_bytes: float, cache_bytes: float) -> float:
+    """It rises smoothly, and is half when the data is the cache's size."""
+    return size_bytes**2 / (size_bytes**2 + cache_bytes**2)
+
+
+def spills(model_bytes: float) -> dict[str, dict[str, float]]:
+    """For each of the two features, the share that is also counted under each further name."""
+    return {
+        feature: {f"{feature}_past_{name}": missed_share(model_bytes, size) for name, size in _CACHE_BYTES.items()}
+        for feature in (WEIGHT_BYTES, STALL_BYTES)
+    }
+
+
+def as_whole_model(work: Mapping[str, float]) -> dict[str, float]:
+    """The work of one run of a model, from the sum of its kernels' work."""
+    spilled = {
+        name: share * work[feature]
+        for feature, shares in spills(work.get(WEIGHT_BYTES, 0.0)).items()
+        for name, share in shares.items()
+        if feature in work
+    }
+    return {**work, **spilled, RUNS: 1.0}

@@ -1,0 +1,5 @@
+"""The `onnx` back end: the compressed graph itself, for TensorRT to build."""
+
+from .backend import OnnxBackend
+
+__all__ = ["OnnxBackend"]

@@ -1,0 +1,1 @@
+"""A `.tflite` for LiteRT's GPU delegate."""

@@ -1,0 +1,83 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import edgecc
+from edgecc.cost.device import load_device
+from edgecc.cost.fitting import Observation
+from edgecc.transport.identity import catalogued
+from edgecc_devices.catalogue import CATALOGUE
+from edgecc_devices.evidence import predicted_ms, published_rows, spread_of
+
+FASHION = Path(__file__).parents[2] / "examples" / "fashion.onnx"
+
+
+@pytest.mark.parametrize("name", CATALOGUE)
+def test_a_device_compiles_with_its_defaults_and_prices_every_profile(name, tmp_path):
+    report = edgecc.compile(FASHION, target=name, output=tmp_path / "out")
+    is_jetson = name.startswith("jetson")
+    assert (report.verdict, report.backend, report.latency.unit) == (
+        "met",
+        *[("tflite", "cpu"), ("onnx", "gpu")][is_jetson],
+    )
+    assert report.latency.ms == pytest.approx(edgecc.inspect(FASHION, name).latency.ms)
+    for profile in load_device(name).profiles:
+        for precision in profile.precisions:
+            found = edgecc.inspect(FASHION, name, unit=profile.unit, threads=profile.threads, precision=precision)
+            assert 0 < found.latency.low_ms < found.latency.ms < found.latency.high_ms
+
+
+@pytest.mark.parametrize("name", CATALOGUE)
+def test_only_rows_that_state_their_conditions_make_a_profile_fitted(name):
+    rows = [row for row in published_rows() if row.device == name and not row.excluded_because]
+    for profile in load_device(name).profiles:
+        own = [row for row in rows if row.unit == profile.unit]
+        assert {row.source for row in own} <= set(profile.sources)
+        for evidence in profile.precisions.values():
+            if evidence.basis == "fitted":
+                assert len(own) >= 8 and all(row.is_controlled for row in own)
+            else:
+                assert evidence.assumption
+
+
+def test_a_row_is_fitted_or_says_why_not():
+    assert all(row.source and (row.network or row.excluded_because) for row in published_rows())
+
+
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [
+        ("Pixel 7", "pixel7"),
+        ("SM-S911B", "galaxy-s23"),
+        ("Raspberry Pi 4 Model B Rev 1.4", "rpi4"),
+        ("NVIDIA Jetson Nano Developer Kit", "jetson-nano"),
+        ("NVIDIA Jetson Orin Nano Developer Kit", "jetson-orin-nano"),
+        ("Jetson AGX Orin", "jetson-agx-orin"),
+        ("Pixel 8", None),
+    ],
+)
+def test_hardware_is_known_by_what_it_calls_itself(model, name):
+    assert getattr(catalogued(model), "name", None) == name
+
+
+def test_rows_move_the_prices_that_they_bear_on_and_carry_the_rest_along():
+    groups = {"a": {"fp32.a": 1.0}, "b": {"fp32.b": 1.0}, "unseen": {"fp32.c": 1.0}}
+    amounts = np.random.default_rng(0).uniform(0, 1e6, (12, 2)) ** 2 / 1e6
+    rows = [Observation({"fp32.a": a, "fp32.b": b}, (3 * a + 1.5 * b) / 1e6) for a, b in amounts]
+    a, b, unseen = (predicted_ms(groups, rows, Observation({f"fp32.{name}": 1e6}, 1)) for name in "abc")
+    assert (a, b) == pytest.approx((3, 1.5), rel=0.05)
+    assert 1.3 < unseen < 3
+
+
+def test_the_interval_holds_nine_new_rows_in_ten():
+    ratios = np.random.default_rng(0).lognormal(0, 0.1, (2000, 11))
+    assert np.mean([1 / (spread := spread_of(row[1:])) < row[0] < spread for row in ratios]) == pytest.approx(
+        0.9, abs=0.02
+    )
+
+
+def test_a_missed_budget_tells_the_gpus_time_in_half_precision(tmp_path):
+    report = edgecc.compile(FASHION, target="galaxy-s23", budget="0.001ms", output=tmp_path / "out")
+    on_gpu = edgecc.inspect(FASHION, "galaxy-s23", unit="gpu", precision="fp16").latency.ms
+    assert any(line.startswith(f"--unit gpu: {on_gpu:.3f} ms in fp16") for line in report.advice)

@@ -1,0 +1,55 @@
+"""Writing a `.tflite` for the GPU delegate, and holding it to the delegate's rules."""
+
+import tempfile
+from itertools import count
+from pathlib import Path
+
+from ai_edge_litert import schema_py_generated as schema
+
+from edgecc.errors import UnsupportedModelError
+from edgecc.kernels.lower import lower
+from edgecc_targets.tflite.gpu.backend import GpuDelegateBackend
+from tests.tflite import Artifact
+
+GPU = GpuDelegateBackend()
+# From `NewOperationParser` in the delegate's model_builder.cc, as far as our writer has them.
+_PARSED = """
+    ABS ADD AVERAGE_POOL_2D BATCH_MATMUL CONCATENATION CONV_2D COS DEPTHWISE_CONV_2D DEQUANTIZE DIV ELU EXP FLOOR
+    FLOOR_MOD FULLY_CONNECTED GELU HARD_SWISH LEAKY_RELU LOG LOGISTIC MAXIMUM MAX_POOL_2D MEAN MINIMUM MIRROR_PAD MUL
+    NEG PAD PADV2 POW PRELU REDUCE_MAX REDUCE_MIN REDUCE_PROD RELU RELU6 RELU_N1_TO_1 RESHAPE RESIZE_BILINEAR
+    RESIZE_NEAREST_NEIGHBOR RSQRT SIGN SIN SLICE SOFTMAX SQRT STRIDED_SLICE SUB SUM TANH TILE TRANSPOSE TRANSPOSE_CONV
+"""
+# The highest versions that the delegate's parsers take, where our writer can go higher.
+_HIGHEST_VERSIONS = {"TRANSPOSE_CONV": 3, "SLICE": 2, "SUB": 2, "FULLY_CONNECTED": 9, "DEQUANTIZE": 3, "TRANSPOSE": 4}
+# Only their second operand is broadcast in every release.
+_ELEMENTWISE = ("ADD", "SUB", "MUL", "DIV", "POW", "MAXIMUM", "MINIMUM")
+_folder = tempfile.TemporaryDirectory(prefix="edgecc-gpu-", ignore_cleanup_errors=True)
+_serial = count()
+
+
+def compile_for_gpu(model):
+    if refusals := GPU.refusals(model):
+        raise UnsupportedModelError(refusals)
+    path = Path(_folder.name) / f"{next(_serial)}.tflite"
+    GPU.emit(lower(model), path)
+    return Artifact(model, path)
+
+
+def left_to_the_cpu(artifact):
+    """The operators that the delegate would not take or start with. Copies through five axes are fences."""
+    tables, names, found = artifact.tables, artifact.operators, []
+    graph = tables.subgraphs[0]
+    unpacked = {each.outputs[0] for each, name in zip(graph.operators, names, strict=True) if name == "DEQUANTIZE"}
+    for operator, name in zip(graph.operators, names, strict=True):
+        tensors = [graph.tensors[at] for at in (*operator.inputs, *operator.outputs) if at not in unpacked]
+        computed = [each for each in tensors if not each.buffer]
+        shapes = [() if each.shape is None else tuple(each.shape) for each in computed]
+        if name in ("RESHAPE", "SLICE") and max(map(len, shapes)) > 4:
+            continue
+        is_fit = all(len(shape) <= 4 and shape[:1] == (1,) for shape in shapes)
+        is_fit &= name not in _ELEMENTWISE or shapes[0] == shapes[-1]
+        is_float = all(each.type == schema.TensorType.FLOAT32 for each in computed)
+        is_known = tables.operatorCodes[operator.opcodeIndex].version <= _HIGHEST_VERSIONS.get(name, 6)
+        if name not in _PARSED.split() or not (is_fit and is_float and is_known):
+            found.append(name)
+    return found

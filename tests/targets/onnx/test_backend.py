@@ -1,0 +1,78 @@
+"""No TensorRT is here. Files are held to the rules that it documents, and run in onnxruntime."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import pytest
+
+import edgecc
+from edgecc.graph.values import constant_of
+from edgecc.kernels.lower import lower
+from edgecc.precision import Precision
+from edgecc_targets.onnx import OnnxBackend
+from tests.graphs import assert_same_outputs, normalised
+from tests.plain_quantizer import quantized
+from tests.random_graphs import random_model
+from tests.tflite import weights
+
+BACKEND = OnnxBackend()
+FASHION = Path(__file__).parents[3] / "examples" / "fashion.onnx"
+
+
+def read(path):
+    onnx.checker.check_model(path, full_check=True)
+    model = ir.load(path)
+    assert model.opset_imports == {"": 13}
+    return model
+
+
+def assert_written_alike(model, path):
+    assert not BACKEND.refusals(model)
+    BACKEND.emit(lower(model), path)
+    assert_same_outputs(model, read(path), 1e-5)
+
+
+@pytest.mark.parametrize(
+    "node", ["HardSwish(x)", "Gelu(x)", 'Gelu<approximate="tanh">(x)', "LayerNormalization<epsilon=0.5>(x, c, c)"]
+)
+def test_an_operator_that_came_after_opset_13_is_spelled_out(node, tmp_path):
+    model = normalised(f"g (float[3,8] x) => (y) {{ y = {node} }}", **({"c": np.arange(8.0)} if "c)" in node else {}))
+    assert_written_alike(model, tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_random_graph_keeps_its_numbers(seed, tmp_path):
+    assert_written_alike(random_model(seed), tmp_path / "model.onnx")
+
+
+def test_what_tensorrt_lacks_is_refused_by_name():
+    model = normalised("g (float[8] a, float[8] b) => (y) { [rest] y = Mod<fmod=1>(a, b) }")
+    assert "Mod" in {each.op_type for each in BACKEND.refusals(model)}
+
+
+def test_int8_has_no_zero_points_and_float_biases(tmp_path):
+    options = {"data": FASHION.with_suffix(".npz"), "precision": "int8", "passes": "none", "effort": "quick"}
+    report = edgecc.compile(FASHION, target="jetson-orin-nano", output=tmp_path / "out", **options)
+    assert (report.verdict, report.artifact, report.verified.how) == ("met", "model.onnx", "host_equivalent")
+    graph = read(tmp_path / "out" / "model.onnx").graph
+    conversions = [node for node in graph if node.op_type.endswith("uantizeLinear")]
+    assert conversions and not any(constant_of(each).any() for node in conversions for each in node.inputs[2:])
+    layers = [node for node in graph if node.op_type in ("Conv", "Gemm")]
+    assert all(constant_of(node.inputs[2]).dtype == np.float32 for node in layers)
+    assert any(node.inputs[1].producer() in conversions for node in layers)
+
+
+def test_a_source_with_zero_points_goes_back_to_float(tmp_path):
+    source = normalised("g (float[1,8,4,4] x) => (y) { c = Conv(x, w) y = Relu(c) }", w=weights(8, 8, 1, 1))
+    ir.save(quantized(source, Precision.INT8), tmp_path / "int8.onnx")
+    assert edgecc.compile(tmp_path / "int8.onnx", target="jetson-nano", output=tmp_path / "out").verdict == "met"
+    assert not [node for node in read(tmp_path / "out" / "model.onnx").graph if node.op_type == "QuantizeLinear"]
+
+
+def test_a_resizable_batch_runs(tmp_path):
+    report = edgecc.compile(FASHION, target="jetson-nano", resizable_batch=True, output=tmp_path / "out")
+    (port,) = report.inputs
+    (scores,) = edgecc.run(tmp_path / "out", np.zeros((3, *port.shape[1:]), np.float32)).values()
+    assert len(scores) == 3
