@@ -32,7 +32,8 @@ _AIM = 0.85
 _TIMING_MARGIN = 0.02
 # Real weights may need a rescaling kernel or two that a rehearsal's do not, and building again takes minutes.
 _REHEARSAL_MARGIN = 0.01
-_NEARLY_USED = 0.93
+# Structural damage rises steeply with speed, so slack is dear there, unless timings on another device are dearer.
+_NEARLY_USED, _FAIRLY_USED = 0.975, 0.93
 # A plan that is predicted to miss by less than this may yet fit.
 _WORTH_A_TIMING = 1.15
 _FIRST_DAMAGE_PER_POINT = 0.02
@@ -160,11 +161,13 @@ class Search:
 
     def _settle(self, kinds: Kinds, ceilings: Price) -> tuple[Plan, bool]:
         """A plan whose real price nearly uses the limits, found on rehearsals, and whether it is inside them."""
-        margin = _TIMING_MARGIN * self._workbench.meter.is_noisy + _REHEARSAL_MARGIN * (Kind.FORM in kinds)
+        quantized_later = Kind.FORM in kinds and bool(self._outlook.precisions)
+        margin = _TIMING_MARGIN * self._workbench.meter.is_noisy + _REHEARSAL_MARGIN * quantized_later
         ceilings = ceilings._replace(high_ms=ceilings.high_ms * (1 - margin))
         tie_break = {"size_bytes" if math.isfinite(ceilings.high_ms) else "ms": _TIE_BREAK}
         goal = Goal(Price(damage=1.0, **tie_break), ceilings)
         ruinous = _RUINOUS_DAMAGE_PER_POINT * max(self._max_drop, 4.0)
+        enough = _NEARLY_USED if self._job.options.device is None and Kind.FORM in kinds else _FAIRLY_USED
         rehearsed: list[tuple[Plan, float]] = []
         for round_number in range(_REHEARSALS):
             # Each miss aims a little lower, so that noise cannot keep every plan just outside.
@@ -177,7 +180,7 @@ class Search:
             real = self._real_price(plan)
             self._planning.correct(kinds, plan, real)
             rehearsed.append((plan, goal.excess(real)))
-            if _NEARLY_USED <= rehearsed[-1][1] <= 1:
+            if enough <= rehearsed[-1][1] <= 1:
                 break
         inside = [(each, excess) for each, excess in rehearsed if excess <= 1]
         return (max(inside, key=lambda each: each[1])[0], True) if inside else (plan, False)
