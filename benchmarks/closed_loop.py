@@ -1,6 +1,6 @@
 """Whether measuring on the device meets a budget from a profile that is wrong.
 
-    python -m benchmarks.closed_loop [--shares 0.5 0.25 0.15]
+    python -m benchmarks.closed_loop [--model resnet18|example] [--shares 0.7 0.45]
 
 The device is this machine. Its own profile, with every price halved or doubled, is the target.
 """
@@ -18,10 +18,9 @@ from edgecc.cost.device import HOST, load_device
 from edgecc.cost.model import cost_model
 from edgecc.transport.local import LocalTransport
 
-from .common import print_header, print_row
+from .common import FIT_PHOTOS, imagenet_model, print_header, print_row
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
-MODEL, DATA = EXAMPLES / "fashion.onnx", EXAMPLES / "fashion.npz"
 FACTORS = (0.5, 2.0)
 
 
@@ -33,17 +32,17 @@ def wrong_target(factor: float, folder: Path) -> Path:
     return path
 
 
-def close_loop(factor: float, budget_ms: float, folder: Path) -> None:
+def close_loop(model: Path, data: dict[str, object], factor: float, budget_ms: float, folder: Path) -> None:
     with mock.patch.object(LocalTransport, "time", autospec=True, side_effect=LocalTransport.time) as timings:
         report = edgecc.compile(
-            MODEL,
+            model,
             target=wrong_target(factor, folder),
             device="local",
             budget=f"{budget_ms}ms",
-            data=DATA,
             effort="quick",
             max_drop=5,
             output=folder / "out",
+            **data,
         )
     again = edgecc.profile(report.folder).latency
     unused = f"{1 - report.latency.high_ms / budget_ms:.1%}"
@@ -53,16 +52,21 @@ def close_loop(factor: float, budget_ms: float, folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shares", type=float, nargs="+", default=[0.7, 0.4, 0.25], help="of the source's time")
-    shares = parser.parse_args().shares
+    parser.add_argument("--shares", type=float, nargs="+", default=[0.7, 0.45], help="of the source's time")
+    parser.add_argument("--model", default="resnet18", help="an ImageNet model, or `example`")
+    arguments = parser.parse_args()
+    if arguments.model == "example":
+        model, data = EXAMPLES / "fashion.onnx", {"data": EXAMPLES / "fashion.npz"}
+    else:
+        model, data = imagenet_model(arguments.model), {"data": FIT_PHOTOS, "preprocess": "imagenet"}
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        source_ms = edgecc.compile(MODEL, target=HOST, precision="fp32", output=folder / "source").latency.ms
+        source_ms = edgecc.compile(model, target=HOST, precision="fp32", output=folder / "source").latency.ms
         print(f"The source takes {source_ms:.4f} ms.\n")
         print_header("Profile", "Budget, ms", "Result, ms", "Timed again, ms", "Verdict", "Unused", "Measurements")
-        for share in shares:
+        for share in arguments.shares:
             for factor in FACTORS:
-                close_loop(factor, share * source_ms, folder)
+                close_loop(model, data, factor, share * source_ms, folder)
 
 
 if __name__ == "__main__":
