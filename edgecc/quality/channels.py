@@ -14,6 +14,8 @@ from ..arrays import Array
 _ROUNDING = 1 / 256
 _QUIET = 0.1
 _CONFIDENT = 0.5
+# A detector's leading scores are all alike in a few samples, yet stand for the whole of 0 to 1, which has this spread.
+_QUIET_CONTENDER = 0.3
 # A channel that moves by less than this share of its own value is constant.
 _CONSTANT = 0.01
 _LOGIT_VARIANCE = 4.0
@@ -36,8 +38,9 @@ def channel_axes(shape: tuple[int, ...]) -> list[int | None]:
 class Channels:
     """The slices of one output along one axis. Memory does not grow with the number of samples."""
 
-    def __init__(self, axis: int | None, seeded: bool) -> None:
+    def __init__(self, axis: int | None, seeded: bool, *, contending: bool = False) -> None:
         self.axis = axis
+        self._quiet = _QUIET_CONTENDER if contending else _QUIET
         self._seeded = seeded
         self._samples = 0
         self._elements = 0
@@ -71,7 +74,7 @@ class Channels:
         """What each channel's mean squared error is judged against: its own variance, unless it barely moves."""
         means, variances = self._moments()
         overall = float(means.var() + variances.mean())
-        floor = min((_QUIET * self._unit()) ** 2, overall or np.inf)
+        floor = min((self._quiet * self._unit()) ** 2, overall or np.inf)
         if self._seeded:
             # Made-up inputs all get much the same answer, so what sets the channels apart counts as signal too.
             variances = variances + np.minimum(means**2, (means - means.mean()) ** 2)

@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from functools import cached_property, reduce
+from itertools import starmap
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..arrays import Array
+from ..arrays import Array, Feed
 from ..ports import Port
 from .accuracy import ALL_LOST, Accuracy, mean_and_error
 from .channels import Channels, Shares, channel_axes
+from .contenders import Contenders, find_contenders
 from .scorer import Pairs, Scorer
 from .survey import Survey
 
@@ -36,11 +38,23 @@ class ErrorFloor(Scorer):
     def residual(self, source: Mapping[str, Tensor], other: Mapping[str, Tensor]) -> Tensor:
         import torch
 
+        rows = self._contenders.weights(source) if self._contenders else {}
         parts = [
-            (other[name].float() - source[name].float()).nan_to_num() * torch.from_numpy(weights)
+            (other[name].float() - source[name].float()).nan_to_num() * torch.from_numpy(weights) * rows.get(name, 1)
             for name, weights in self._weights.items()
         ]
         return torch.cat([part.reshape(len(part), -1) for part in parts], dim=1)
+
+    @cached_property
+    def _contenders(self) -> Contenders | None:
+        return find_contenders(self._survey)
+
+    def _judged(self, source: Feed, other: Feed) -> tuple[Feed, Feed]:
+        alike = all(source[name].shape == other[name].shape for name in source)
+        return self._contenders.among(source, other) if self._contenders and alike else (source, other)
+
+    def _tally(self, port: Port) -> _Tally:
+        return _Tally(port, self.seeded, self._contenders.axes.get(port.name) if self._contenders else None)
 
     @cached_property
     def _weights(self) -> dict[str, Array]:
@@ -49,19 +63,20 @@ class ErrorFloor(Scorer):
         if not ports:
             raise self._survey.unsuitable(self.name, "an output of fixed shape to compress by")
         weights = {}
+        judged = [self._judged(outputs, outputs)[0] for outputs in self._survey.outputs]
         for port in ports:
-            tally = _Tally(port, self.seeded)
-            for outputs in self._survey.outputs:
+            tally = self._tally(port)
+            for outputs in judged:
                 finite = np.nan_to_num(outputs[port.name], posinf=0, neginf=0)
                 tally.add_values(finite, finite)
-            shares = len(ports) * math.prod(port.shape)
+            shares = len(ports) * np.mean([outputs[port.name].size for outputs in judged])
             weights[port.name] = np.asarray(np.sqrt(2 / (shares * tally.smallest_variances())), np.float32)
         return weights
 
     def _score(self, outputs: Pairs, labels: Array | None) -> Accuracy:
-        tallies = {port.name: _Tally(port, self.seeded) for port in self._survey.ports}
+        tallies = {port.name: self._tally(port) for port in self._survey.ports}
         samples = 0
-        for source, other in outputs:
+        for source, other in starmap(self._judged, outputs):
             samples += 1
             for name, tally in tallies.items():
                 tally.add(source[name], other[name])
@@ -74,9 +89,11 @@ class ErrorFloor(Scorer):
 class _Tally:
     """The errors of one output."""
 
-    def __init__(self, port: Port, seeded: bool) -> None:
+    def __init__(self, port: Port, seeded: bool, anchor_axis: int | None) -> None:
+        """Only some of the anchors are given, so they are no channels."""
         self._port = port
-        self._axes = [Channels(axis, seeded) for axis in channel_axes(port.shape)]
+        shape = tuple(1 if axis == anchor_axis else size for axis, size in enumerate(port.shape))
+        self._axes = [Channels(axis, seeded, contending=anchor_axis is not None) for axis in channel_axes(shape)]
         self._has_values = False
         self._mismatches: list[float] = []
 

@@ -1,7 +1,6 @@
 """Carrying out a plan, as ONNX passes in the order of the kinds of choice."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import groupby
 from typing import cast
 
@@ -12,13 +11,10 @@ from ..errors import EdgeccError
 from ..graph.layers import layers_of
 from ..graph.marks import origin_of, precision_of, set_algorithm
 from ..kernels.blank import blank_layer
-from ..options import Effort
 from .choices import Algorithm, Choice, Form, Kind, Plan
 from .proposals import STRUCTURAL, Proposals
 from .study import Study
-from .technique import FormTechnique, GraphTechnique
-
-_REHEARSAL_SAMPLES = 2
+from .technique import FormTechnique, GraphTechnique, PrecisionTechnique
 
 
 class Builder:
@@ -36,10 +32,8 @@ class Builder:
             from .refit import Rehearse
 
             passes.append(Rehearse(forms))
-        hurried = replace(self._study, samples=self._study.samples.take(_REHEARSAL_SAMPLES), effort=Effort.QUICK)
         for name, choices in _by_technique(plan.of_kind(Kind.PRECISION)):
-            technique = type(self._proposals.techniques[name])(hurried)
-            passes.append(cast(GraphTechnique, technique).rewrite(choices))
+            passes.append(cast(PrecisionTechnique, self._proposals.techniques[name]).rehearse(choices))
         return _run([*passes, *self._algorithms(plan)], self._study.model)
 
     def _structure(self, plan: Plan) -> ir.Model:

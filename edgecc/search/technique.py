@@ -36,6 +36,11 @@ class GraphTechnique(Technique, Protocol):
         """A pass that applies the choices to a clone of the study's model, after those of earlier kinds."""
 
 
+class PrecisionTechnique(GraphTechnique, Protocol):
+    def rehearse(self, choices: Sequence[Choice]) -> ir.passes.PassBase:
+        """The same kernels as `rewrite` gives, at once, with careless scales: for timing a plan before building it."""
+
+
 class FormTechnique(Technique, Protocol):
     """A technique that replaces one layer at a time. Recovery calls it front to back, with each layer's real inputs."""
 

@@ -52,11 +52,18 @@ def _tensor_harms(model: ir.Model, survey: Survey, bits: int) -> Iterator[Harm]:
             users[source_of(value, bits)].add(node)
     for value, nodes in users.items():
         grid = natural_grid(value, survey, bits)
-        if name_of(value) in survey.profiles:
-            yield Harm(frozenset(nodes), rounding_damage(survey.profiles[name_of(value)], grid))
+        if profile := survey.profiles.get(name_of(value)):
+            writer = value.producer()
+            is_softmax = writer is not None and writer.op_type == "Softmax"
+            yield Harm(frozenset(nodes), (_drawn_damage if is_softmax else rounding_damage)(profile, grid))
         elif constant_of(value) is not None:
             readers = [node for node in value.consumers() if node in nodes]
             yield from (Harm(frozenset([node]), _constant_damage(node, value, grid, survey)) for node in readers)
+
+
+def _drawn_damage(profile: Profile, grid: Grid) -> float:
+    """From the errors themselves. The smallest probabilities have the steepest curvature, but little to lose."""
+    return float((profile.weights * (grid.snap(profile.draws) - profile.draws).square()).sum()) / 2
 
 
 def _constant_damage(node: ir.Node, value: ir.Value, grid: Grid, survey: Survey) -> float:

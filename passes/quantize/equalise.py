@@ -19,7 +19,7 @@ from edgecc.search.workload import work_of
 from .damage import weight_damage
 from .profile import Profile
 from .rules import Scaling, clamp_after, output_bounds, scaling_of, useful_range
-from .shields import shield
+from .shields import Shields, shield
 from .survey import Survey
 from .ties import Tie, find_ties
 
@@ -32,7 +32,9 @@ _AMBITIONS = 2.0 ** torch.arange(1, 11)
 # Of the gains that come this near to the best, the gentlest are taken.
 _TOLERANCE = 1.05
 # The rate at which shields buy accuracy with time: 1% more work must remove a hundredth of this damage.
-_DAMAGE_WORTH_ALL_WORK = 0.02
+_DAMAGE_WORTH_ALL_WORK = 0.2
+_LEAST_WORK_MACS = 5e7
+_SHIELD_MACS = 200_000
 _SHIELD_MACS_PER_BYTE = 8
 _FILTERS_WEIGHED = 64
 
@@ -44,15 +46,22 @@ class _Best:
     after: float
 
 
-def equalise(model: ir.Model, survey: Survey) -> None:
-    damage_per_mac = _DAMAGE_WORTH_ALL_WORK / work_of(model)
+def equalise(model: ir.Model, survey: Survey, shields: Shields | None = None) -> Shields:
+    """Add the given shields, or if None those that are worth their work, and say which were added."""
+    damage_per_mac = _DAMAGE_WORTH_ALL_WORK / max(work_of(model), _LEAST_WORK_MACS)
+    added: Shields = frozenset()
     for through_sums in (False, True):
         for tie in find_ties(model, through_sums=through_sums):
-            if _is_surveyed(tie, survey):
-                best = _Problem(tie, survey).solve()
-                added_macs = _SHIELD_MACS_PER_BYTE * sum(sample_bytes(node.outputs[0]) for node, _ in tie.shielded)
-                if best.before - best.after > damage_per_mac * added_macs:
-                    _apply(tie, best.gains, survey)
+            needed = {(name_of(node), index) for node, index in tie.shielded}
+            if not _is_surveyed(tie, survey) or (shields is not None and not needed <= shields):
+                continue
+            best = _Problem(tie, survey).solve()
+            sizes = (sample_bytes(node.outputs[0]) for node, _ in tie.shielded)
+            price = damage_per_mac * sum(_SHIELD_MACS + _SHIELD_MACS_PER_BYTE * size for size in sizes)
+            if (needed and shields is not None) or best.before - best.after > price:
+                _apply(tie, best.gains, survey)
+                added |= needed
+    return added
 
 
 class _Problem:

@@ -51,6 +51,10 @@ class Profile:
         """Twice the damage of independent errors as large as the values themselves."""
         return float((self.weights.double() * self.draws.double().square()).sum())
 
+    def damage_across(self, width: float) -> float:
+        """Of rounding to 8 bits that span this width."""
+        return float(self.curvature.sum()) * (width / 255) ** 2 / 24
+
     def clamped(self, bounds: Bounds) -> "Profile":
         lows, highs, draws = (values.clamp(*bounds) for values in (self.lows, self.highs, self.draws))
         flat = self.flat[0] or math.isfinite(bounds[0]), self.flat[1] or math.isfinite(bounds[1])

@@ -1,5 +1,7 @@
 """Choosing one tensor's grid: fine steps round less, and a wide range clips less."""
 
+import math
+
 import numpy as np
 import onnx_ir as ir
 import torch
@@ -16,9 +18,12 @@ from .survey import Survey
 _HEADROOM = 1.15
 _RESULT_HEADROOM = 1.25
 _WIDE_HEADROOM = 2.0
+_MOST_SPARE = 1.0
+# A channel with one position, as in a squeeze-excite branch, is clipped whole or not at all.
+_LONE_POSITION_WEIGHT = 16.0
 # Clipping errors come in patches and share a sign, so they add up faster than independent ones.
 _CLIPPING_WEIGHT = 2.0
-_EXTREME_WEIGHT = 4.0
+_EXTREME_WEIGHT = 0.3
 _CANDIDATES = torch.logspace(0, -4, 49, base=2, dtype=torch.float64)
 _BINS = 512
 _LARGEST_CONSTANT = 1e15
@@ -36,9 +41,10 @@ def own_grid(value: ir.Value, survey: Survey, bits: int) -> Grid:
         low, high = hard_low, hard_high
     else:
         profile = survey.profiles[name_of(value)].clamped((useful_low, useful_high))
-        low, high = _calibrated_range(value, profile, bounds, bits)
+        low, high = _calibrated_range(value, profile, bounds, bits, survey.negligible)
     fills = _fill_values(value)
-    return Grid.spanning(min([low, *fills]), max([high, *fills]), bits, symmetric=_must_be_symmetric(value))
+    symmetric = survey.symmetric or _must_be_symmetric(value)
+    return Grid.spanning(min([low, *fills]), max([high, *fills]), bits, symmetric=symmetric)
 
 
 def rounding_damage(profile: Profile, grid: Grid) -> float:
@@ -49,7 +55,7 @@ def rounding_damage(profile: Profile, grid: Grid) -> float:
     return float((profile.curvature * spans.clamp(max=grid.scale).square()).sum()) / 24
 
 
-def _calibrated_range(value: ir.Value, profile: Profile, bounds: Bounds, bits: int) -> Bounds:
+def _calibrated_range(value: ir.Value, profile: Profile, bounds: Bounds, bits: int, negligible: float) -> Bounds:
     if value.is_graph_input() and bits == 8 and _fills_its_range(profile):
         return profile.low, profile.high
     exact = bits == 16 or _is_result(value) or not profile.curvature.any()
@@ -68,7 +74,16 @@ def _calibrated_range(value: ir.Value, profile: Profile, bounds: Bounds, bits: i
     rounding = profile.curvature.sum() * ((below[:, None] + above) / 255).square() / 12
     clipping = _clipping(-values, weights, below)[:, None] + _clipping(values, weights, above)
     lowest, highest = divmod(int((rounding + _CLIPPING_WEIGHT * clipping).argmin()), len(above))
-    return -float(below[lowest]), float(above[highest])
+    low, high = -float(below[lowest]), float(above[highest])
+    spare = _spare_share(profile, high - low, negligible) * (high - low)
+    return max(low - spare * (low < 0), bounds[0]), min(high + spare, bounds[1])
+
+
+def _spare_share(profile: Profile, width: float, negligible: float) -> float:
+    """Room at each end, over the width, for the rare input far beyond the samples: as much as costs next to nothing."""
+    affordable = negligible * (_LONE_POSITION_WEIGHT if profile.positions == 1 else 1)
+    growth = math.sqrt(affordable / max(profile.damage_across(width), 1e-30))
+    return min(max(growth - 1, 0) / 2, _MOST_SPARE)
 
 
 def _clipping(values: Tensor, weights: Tensor, ceilings: Tensor) -> Tensor:

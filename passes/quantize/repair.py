@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import onnx_ir as ir
 import torch
@@ -14,13 +14,14 @@ from torch import Tensor
 from edgecc.graph.layers import LayerShape, layer_of
 from edgecc.graph.marks import precision_of
 from edgecc.graph.torch_graph import TorchGraph, as_tensor, sample_bytes
-from edgecc.graph.values import constant_of, name_of
+from edgecc.graph.values import constant_of, name_of, shape_of
 from edgecc.precision import Precision
 from edgecc.progress import track
 from edgecc.search.statistics import PatchMoments
 
+from .grid import Grid
 from .profile import by_channel
-from .rules import RULES, results_of
+from .rules import RULES, is_static, results_of
 from .scales import Scales
 from .weights import IntegerWeights, choose_weight_scales, largest_integer, round_to_nearest, round_with_compensation
 
@@ -62,12 +63,12 @@ def round_layer(node: ir.Node, scales: Scales, covariance: Tensor | None = None)
 
 @torch.no_grad()
 def repair_layers(model: ir.Model, scales: Scales, samples: Samples) -> dict[ir.Node, IntegerWeights]:
-    """Integer weights whose errors cancel on real inputs, and biases that restore each channel's mean."""
+    """Integer weights whose errors cancel on real inputs, and biases that take up the mean of the latest roundings."""
     layers = integer_layers(model)
     graph = TorchGraph(model)
     nodes = graph.nodes_for(name_of(node.outputs[0]) for node in layers)
     last_reader = {value: node for node in nodes for value in node.inputs if value is not None}
-    affordable = _HELD_BYTES // max(1, _peak_bytes(nodes, last_reader))
+    affordable = _HELD_BYTES // max(1, 2 * _peak_bytes(nodes, last_reader))
     sweep = _Sweep(graph, scales, samples.take(min(len(samples), max(1, affordable))))
     repaired = {}
     for node in track(nodes, "Rounding weights"):
@@ -78,56 +79,76 @@ def repair_layers(model: ir.Model, scales: Scales, samples: Samples) -> dict[ir.
     return repaired
 
 
+class _Inputs(NamedTuple):
+    """One batch of a node's inputs."""
+
+    rounded: list[Tensor | None]
+    smooth: list[Tensor | None]
+    """As they would be if nothing had been rounded since the last layer, though still clipped."""
+
+
 class _Sweep:
     """The live activations of every sample, batch by batch, at one point of the quantized model."""
 
     def __init__(self, graph: TorchGraph, scales: Scales, samples: Samples) -> None:
         self._graph, self._scales, self._count = graph, scales, len(samples)
         self._batches = [
-            {name: as_tensor(array) for name, array in batch.items()} for batch in samples.batches(graph.batch_size())
+            {name: (as_tensor(array),) * 2 for name, array in batch.items()}
+            for batch in samples.batches(graph.batch_size())
         ]
 
-    def inputs_of(self, node: ir.Node, spent: Sequence[ir.Value]) -> list[list[Tensor | None]]:
-        inputs = [[self._read(node, index, live) for index in range(len(node.inputs))] for live in self._batches]
+    def inputs_of(self, node: ir.Node, spent: Sequence[ir.Value]) -> list[_Inputs]:
+        inputs = []
         for live in self._batches:
+            pairs = [self._read(node, index, live) for index in range(len(node.inputs))]
+            inputs.append(_Inputs([pair and pair[0] for pair in pairs], [pair and pair[1] for pair in pairs]))
             for value in spent:
                 live.pop(name_of(value), None)
         return inputs
 
-    def step(self, node: ir.Node, inputs: list[list[Tensor | None]]) -> None:
+    def step(self, node: ir.Node, inputs: list[_Inputs]) -> None:
+        starts_afresh = not is_static(node) or RULES[node.op_type].weighted
         for live in self._batches:
-            for value, output in zip(node.outputs, self._graph.step(node, inputs.pop(0)), strict=True):
-                self._write(live, value, output)
+            batch = inputs.pop(0)
+            rounded = self._graph.step(node, batch.rounded)
+            smooth = rounded if starts_afresh else self._graph.step(node, batch.smooth)
+            for value, *pair in zip(node.outputs, rounded, smooth, strict=True):
+                if value.uses():
+                    live[name_of(value)] = _on_grid(self._scales.written.get(value), *pair)
 
-    def fit(self, node: ir.Node, inputs: list[list[Tensor | None]]) -> IntegerWeights:
-        """Round the layer, and put its new weights into `inputs`."""
-        images = [image for image, *_ in inputs if image is not None]
-        exact = self._graph.weights[name_of(node.inputs[1])]
+    def fit(self, node: ir.Node, inputs: list[_Inputs]) -> IntegerWeights:
+        """Round the layer, and put its new weights into `inputs`.
+
+        Errors inherited from earlier layers are left alone. A network with squeeze-excite gates steadies itself, by
+        opening them as its signal fades. Pinning its means to the float model's stops that, and the signal dies.
+        """
         if not self._graph.is_sampled(node.inputs[0]):
             return round_layer(node, self._scales)
-        weights = round_layer(node, self._scales, _covariance(node, images, self._count))
-        real = weights.real()
-        # Only the layer's own error is corrected. What rounding does to sparse activations differs too much between
-        # samples for a bias to undo, and trying ruins the late layers of gated networks.
-        total = torch.cat([image.sum(dim=0, keepdim=True) for image in images]).sum(dim=0, keepdim=True)
-        [lost] = self._graph.step(node, [total / self._count, exact - real, torch.zeros_like(weights.bias)])
-        weights = replace(weights, bias=weights.bias + by_channel(lost).mean(dim=(0, 2)).nan_to_num(0, 0, 0))
+        rounded, smooth = ([each[0] for each in kind if each[0] is not None] for kind in zip(*inputs, strict=True))
+        weights = round_layer(node, self._scales, _covariance(node, rounded, self._count))
+        exact, real = self._graph.weights[name_of(node.inputs[1])], weights.real()
+        lost = self._mean_output(node, smooth, exact) - self._mean_output(node, rounded, real)
+        weights = replace(weights, bias=weights.bias + lost.nan_to_num(0, 0, 0))
         for batch in inputs:
-            batch[1:] = real, weights.bias
+            batch.rounded[1:] = real, weights.bias
         return weights
 
-    def _read(self, node: ir.Node, index: int, live: dict[str, Tensor]) -> Tensor | None:
+    def _mean_output(self, node: ir.Node, images: Sequence[Tensor], weight: Tensor) -> Tensor:
+        mean = torch.stack([image.sum(dim=0) for image in images]).sum(dim=0, keepdim=True) / self._count
+        [output] = self._graph.step(node, [mean, weight, torch.zeros(shape_of(node.inputs[2]))])
+        return by_channel(output).mean(dim=(0, 2))
+
+    def _read(self, node: ir.Node, index: int, live: dict[str, tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor] | None:
         value = node.inputs[index]
         if value is None:
             return None
-        tensor = live[name_of(value)] if name_of(value) in live else self._graph.weights[name_of(value)]
+        pair = live.get(name_of(value)) or (self._graph.weights[name_of(value)],) * 2
         grid = self._scales.read.get(node, {}).get(index)
-        return tensor if grid is None or grid == self._scales.written.get(value) else grid.snap(tensor)
+        return pair if grid == self._scales.written.get(value) else _on_grid(grid, *pair)
 
-    def _write(self, live: dict[str, Tensor], value: ir.Value, tensor: Tensor) -> None:
-        grid = self._scales.written.get(value)
-        if value.uses():
-            live[name_of(value)] = tensor if grid is None else grid.snap(tensor)
+
+def _on_grid(grid: Grid | None, rounded: Tensor, smooth: Tensor) -> tuple[Tensor, Tensor]:
+    return (rounded, smooth) if grid is None else (grid.snap(rounded), smooth.clamp(grid.low, grid.high))
 
 
 def _finest_scales(node: ir.Node, scales: Scales, bias: Tensor, filters: int) -> Tensor:

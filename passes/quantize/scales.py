@@ -44,7 +44,8 @@ def natural_grid(value: ir.Value, survey: Survey, bits: int) -> Grid:
     if producer is not None and scaling_of(producer) is Scaling.FIXED and _bits(producer) == bits:
         fixed = RULES[producer.op_type].fixed
         assert fixed is not None
-        return fixed[bits == 16]
+        if not (survey.symmetric and fixed[bits == 16].zero_point):
+            return fixed[bits == 16]
     return own_grid(value, survey, bits)
 
 

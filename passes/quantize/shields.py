@@ -19,6 +19,9 @@ from edgecc.precision import Precision
 
 from .survey import Survey
 
+Shields = frozenset[tuple[str, int]]
+"""Each reader's name, and the index of its shielded operand."""
+
 _STEEPEST_GATE = 0.25
 
 

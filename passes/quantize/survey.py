@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import onnx_ir as ir
 import torch
 from torch import Tensor
 
+from edgecc.backend import GpuBackend
 from edgecc.graph.torch_graph import Inputs, TorchGraph, as_tensor
 from edgecc.graph.values import name_of
 from edgecc.options import Effort
@@ -29,6 +31,7 @@ _SAMPLES_AT_A_BILLION_MACS = {Effort.QUICK: 32, Effort.NORMAL: 64, Effort.THOROU
 _FEWEST_SAMPLES = 8
 _MOST_SAMPLES = 256
 _SEEDED_SAMPLES = 4
+_NEGLIGIBLE_SHARE = 0.25
 _BATCH_BYTES = 256 * 2**20
 
 
@@ -37,9 +40,13 @@ class Survey:
     """By value name. Equalisation keeps it true as it rescales the model."""
 
     profiles: dict[str, Profile]
+    negligible: float
+    """A damage that is small beside that of rounding a typical tensor."""
+    symmetric: bool = False
+    """Whether the runtime takes no zero points."""
 
     def copy(self) -> Survey:
-        return Survey(dict(self.profiles))
+        return Survey(dict(self.profiles), self.negligible, self.symmetric)
 
     def rescale(self, name: str, gains: Tensor) -> None:
         if name in self.profiles:
@@ -84,4 +91,6 @@ def take_survey(model: ir.Model, study: Study, samples: Samples) -> Survey:
         # What a clamp cuts off is never needed, so its output stands for its input.
         if (clamp := clamp_after(node)) is not None and name_of(clamp.outputs[0]) in profiles:
             profiles[name_of(node.outputs[0])] = profiles[name_of(clamp.outputs[0])]
-    return Survey(profiles)
+    damages = [damage for each in profiles.values() if (damage := each.damage_across(each.high - each.low)) > 0]
+    negligible = _NEGLIGIBLE_SHARE * statistics.median_low(damages or [0.0])
+    return Survey(profiles, negligible, isinstance(study.backend, GpuBackend) and study.backend.symmetric_activations)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from typing import TYPE_CHECKING
 
 import onnx_ir as ir
 
+from edgecc.backend import FirmwareBackend
 from edgecc.errors import InputError
 from edgecc.graph.marks import origin_of, precision_of, set_precision
 from edgecc.graph.values import name_of
@@ -23,6 +25,7 @@ from .regions import Harm, Regions
 from .repair import integer_layers, repair_layers, round_layer
 from .rules import RULES, Scaling, has_rule, has_weights
 from .scales import Scales, choose_scales
+from .shields import Shields
 from .survey import Survey, calibration_samples, take_survey
 
 if TYPE_CHECKING:
@@ -30,6 +33,13 @@ if TYPE_CHECKING:
 
 # Beyond any limit, yet a number that the planner can add and compare.
 RUINOUS = 1e6
+_REHEARSAL_SAMPLES = 2
+
+
+@dataclass(frozen=True)
+class _Estimate:
+    harms: list[Harm]
+    shields: Shields
 
 
 class Quantize:
@@ -39,6 +49,7 @@ class Quantize:
     def __init__(self, study: Study) -> None:
         self.study = study
         self.samples = calibration_samples(study)
+        self._estimate = cache(self._estimate_at)
 
     def propose(self) -> Iterator[Choice]:
         study = self.study
@@ -46,7 +57,7 @@ class Quantize:
             yield from self._propose_half()
         integer = [each for each in study.precisions if each.weight_bits <= 8]
         usable = [each for each in integer if not (each.is_static and study.samples.seeded)]
-        harms = {precision: self._harms(precision) for precision in usable}
+        harms = {precision: self._estimate(precision).harms for precision in usable}
         regions = Regions(study.model, study.frozen)
         if static := [precision for precision in usable if precision.is_static]:
             regions.join_round_outliers(harms[Precision.INT8 if Precision.INT8 in static else static[0]])
@@ -63,8 +74,10 @@ class Quantize:
         return self.study.probe.damage(self.rewrite([choice])(self.study.model.clone()).model)
 
     def rewrite(self, choices: Sequence[Choice]) -> ApplyPrecisions:
-        regions = [choice.setting for choice in choices if isinstance(choice.setting, Region)]
-        return ApplyPrecisions(self, {name: region.precision for region in regions for name in region.nodes})
+        return self._applying(choices, self)
+
+    def rehearse(self, choices: Sequence[Choice]) -> ApplyPrecisions:
+        return self._applying(choices, self._hurried)
 
     def allows(self, node: ir.Node, precision: Precision) -> bool:
         applies = has_rule(node) if precision.is_static else has_weights(node)
@@ -74,6 +87,17 @@ class Quantize:
         if _fingerprint(model) == _fingerprint(self.study.model):
             return self._source_survey.copy()
         return take_survey(model, self.study, self.samples)
+
+    def _applying(self, choices: Sequence[Choice], calibrator: Quantize) -> ApplyPrecisions:
+        """Shields take time, so they are settled on the source: a rehearsal must have the same as the real build."""
+        regions = [choice.setting for choice in choices if isinstance(choice.setting, Region)]
+        precisions = {name: region.precision for region in regions for name in region.nodes}
+        shields = (self._estimate(each).shields for each in set(precisions.values()) if each.is_static)
+        return ApplyPrecisions(calibrator, precisions, frozenset().union(*shields))
+
+    @cached_property
+    def _hurried(self) -> Quantize:
+        return Quantize(replace(self.study, samples=self.samples.take(min(len(self.samples), _REHEARSAL_SAMPLES))))
 
     @cached_property
     def _source_survey(self) -> Survey:
@@ -85,18 +109,25 @@ class Quantize:
             region = Region(Precision.FP16, frozenset(map(name_of, nodes)))
             yield self._choice(nodes[0], region, half_damage(model, self._source_survey))
 
-    def _harms(self, precision: Precision) -> list[Harm]:
+    def _estimate_at(self, precision: Precision) -> _Estimate:
         """The harms once the whole model has been equalised at this precision, in terms of the source's nodes."""
         model, survey = self.study.model.clone(), self._source_survey.copy()
         sources = {name_of(node): node for node in self.study.model.graph}
         for node in model.graph:
             if self.allows(node, precision):
                 set_precision(node, precision)
-        equalise(model, survey)
-        return [
+        shields = equalise(model, survey)
+        harms = [
             Harm(frozenset(sources.get(name_of(node)) or sources[origin_of(node)] for node in harm.nodes), harm.damage)
             for harm in estimate_harms(model, survey, precision)
+            if not self._is_unavoidable(harm)
         ]
+        return _Estimate(harms, shields)
+
+    def _is_unavoidable(self, harm: Harm) -> bool:
+        """Firmware must round its last softmax. That keeps the order, yet a divergence is unbounded near zero."""
+        ends = all(node.op_type == "Softmax" and node.outputs[0].is_graph_output() for node in harm.nodes)
+        return ends and isinstance(self.study.backend, FirmwareBackend)
 
     def _choice(self, first: ir.Node, region: Region, damage: float) -> Choice:
         bounded = min(damage, RUINOUS) if math.isfinite(damage) else RUINOUS
@@ -110,8 +141,8 @@ class ApplyPrecisions(ir.passes.InPlacePass):
                                    integers -> DQ --^
     """
 
-    def __init__(self, technique: Quantize, precisions: Mapping[str, Precision]) -> None:
-        self._technique, self._precisions = technique, precisions
+    def __init__(self, technique: Quantize, precisions: Mapping[str, Precision], shields: Shields) -> None:
+        self._technique, self._precisions, self._shields = technique, precisions, shields
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         if Precision.FP16 in self._precisions.values():
@@ -131,7 +162,7 @@ class ApplyPrecisions(ir.passes.InPlacePass):
             write_qdq(model, Scales(), {node: round_layer(node, Scales()) for node in integer_layers(model)})
             return
         survey = self._technique.survey_of(model)
-        equalise(model, survey)
+        equalise(model, survey, self._shields)
         scales = choose_scales(model, survey)
         write_qdq(model, scales, repair_layers(model, scales, samples))
 

@@ -25,6 +25,7 @@ def test_rare_scores_that_collapse_beside_coordinates_fail(layout, seeded):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_scores_on_their_own_eight_bit_scale_pass(layout):
     rows = detector_rows(anchors=3000)
+    rows[..., :4] += 20 * np.abs(normal(*rows[..., :4].shape))
     other = np.concatenate([eight_bit(rows[..., :4]), eight_bit(rows[..., 4:])], -1)
     assert score("error", layout(rows), layout(other)).high < 0.3
 
@@ -53,3 +54,13 @@ def test_seeded_inputs_are_unchecked_and_forgive_answers_that_barely_vary():
 def test_infinities_that_both_models_give_are_no_error():
     source = np.where(np.arange(4) == 0, -np.inf, normal(10, 1, 4))
     assert score("error", source, source).high == 0
+
+
+def test_a_detectors_background_anchors_are_forgiven_until_they_become_boxes():
+    rows = detector_rows(anchors=3000)
+    noisy, invented, moved = rows.copy(), rows.copy(), rows.copy()
+    noisy[:, :, 4:, :4] += 100 * normal(*noisy[:, :, 4:, :4].shape)
+    invented[:, :, 10, 6] = 0.8
+    moved[:, :, 0, 0] += 100
+    drops = [score("error", rows.swapaxes(2, 3), each.swapaxes(2, 3)).drop for each in (noisy, invented, moved)]
+    assert drops[0] < 0.01 and min(drops[1:]) > 3

@@ -10,7 +10,7 @@ from edgecc.precision import Precision
 from edgecc_passes.quantize import repair, technique
 from edgecc_passes.quantize.weights import choose_weight_scales, round_to_nearest, round_with_compensation
 from tests.networks import Network
-from tests.passes.quantize.quantizing import assert_qdq_form, quantized, relative_error, scale_of
+from tests.passes.quantize.quantizing import assert_qdq_form, quantized, relative_error, scale_of, technique_for
 
 SIZES = np.array([30, 1, 0.3, 0.3, 1, 0.3, 0.3, 1]).reshape(-1, 1, 1, 1)
 
@@ -35,7 +35,7 @@ def evened(net, x, sizes=SIZES):
 def assert_equalising_helps(model, monkeypatch):
     result = quantized(model)
     assert_qdq_form(result)
-    monkeypatch.setattr(technique, "equalise", lambda model, survey: None)
+    monkeypatch.setattr(technique, "equalise", lambda *_: frozenset())
     assert relative_error(model, result) < relative_error(model, quantized(model)) / 2
 
 
@@ -102,3 +102,26 @@ def test_a_gates_input_is_never_cut_short_of_its_flat_tail():
     [gate] = [node for node in quantized(net.model(net.op("HardSwish", shifted))).graph if node.op_type == "HardSwish"]
     rounding = gate.inputs[0].producer()
     assert scale_of(rounding) * (-128 - int(rounding.inputs[2].const_value.numpy())) <= -2.9999
+
+
+def test_bias_correction_restores_a_negative_lobe_that_is_less_than_a_step(monkeypatch):
+    net = Network((1, 32, 8, 8))
+    x = net.op("Add", net.op("Mul", "x", np.reshape([60.0] + [0.2] * 31, (1, 32, 1, 1))), -1.3)
+    model = net.model(net.conv(ACTIVATIONS["silu"](net, x), 1, weight=net.constant(np.ones((1, 32, 1, 1)))))
+    corrected = relative_error(model, quantized(model))
+    monkeypatch.setattr(repair, "replace", lambda old, **new: old if "bias" in new else replace(old, **new))
+    assert corrected < relative_error(model, quantized(model)) / 1.5
+
+
+def test_a_rehearsal_has_the_real_builds_shields_whatever_its_weights():
+    def shields(rewrite, model):
+        return [node.name for node in rewrite(model.clone()).model.graph if node.name.endswith("shield.Conv")]
+
+    def network(sizes):
+        net = Network((1, 3, 64, 64))
+        return net.model(evened(net, ACTIVATIONS["silu"](net, uneven(net, sizes)), sizes))
+
+    needy, even = network(SIZES), network(np.ones_like(SIZES) / 10)
+    quantize = technique_for(needy, samples=8)
+    choices = list(quantize.propose())
+    assert shields(quantize.rehearse(choices), even) == shields(quantize.rewrite(choices), needy) != []
