@@ -19,9 +19,13 @@ class _Joined(nn.Module):
         return torch.cat([branch(image) for branch in self.branches], 1)
 
 
-class _Residual(nn.Sequential):
+class _Residual(nn.Module):
+    def __init__(self, *layers: nn.Module) -> None:
+        super().__init__()
+        self.branch = nn.Sequential(*layers)
+
     def forward(self, image: Tensor) -> Tensor:
-        result: Tensor = image + super().forward(image)
+        result: Tensor = image + self.branch(image)
         return result
 
 
@@ -51,7 +55,7 @@ def _squeezenet(channels: int, stem_size: int, pooled_before: tuple[int, ...]) -
     return nn.Sequential(*layers, _relu(channels, 1000, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten())
 
 
-def _cross_stage(inputs: int, outputs: int, depth: int, block: type[nn.Sequential] = nn.Sequential) -> nn.Module:
+def _cross_stage(inputs: int, outputs: int, depth: int, block: Callable[..., nn.Module] = nn.Sequential) -> nn.Module:
     half = outputs // 2
     blocks = nn.Sequential(_silu(inputs, half), *(block(_silu(half, half), _silu(half, half, 3)) for _ in range(depth)))
     return nn.Sequential(_Joined(blocks, _silu(inputs, half)), _silu(outputs, outputs))

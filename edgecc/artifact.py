@@ -12,8 +12,8 @@ from .backend import Runner, load_backend
 from .data.preprocessing import Preprocessing
 from .data.tensors import ArrayReader
 from .errors import InputError
-from .graph.interface_adapter import Adapter
-from .graph.interface_batch import joined
+from .graph.interface.adapter import Adapter
+from .graph.interface.batch import joined
 from .report.schema import REPORT_FILE, Report
 
 _COMPILE_AGAIN = "Compile the model again."

@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from .graph.interface_batch import save_onnx
+from .graph.interface.batch import save_onnx
 from .job import Data, prepare
 from .options import Options
 from .output import OutputFolder

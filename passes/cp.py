@@ -9,7 +9,7 @@ from torch import Tensor
 
 from edgecc.graph.layers import LayerShape
 from edgecc.search.choices import Form
-from edgecc.search.fitting import LayerProblem
+from edgecc.search.fitting.problem import LayerProblem
 from edgecc.search.study import Study
 
 from .forms.polish import Parts, Preconditioner, Structure

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from edgecc.graph.layers import LayerShape, Window
 from edgecc.search.choices import Extras, Form
-from edgecc.search.fitting import Factor, Fitted, LayerProblem, Move, output_shape, seeded_weight
+from edgecc.search.fitting.problem import Factor, Fitted, LayerProblem, Move, output_shape, seeded_weight
 
 from .forms.polish import Parts, Preconditioner, Structure, polish
 from .forms.polished import PolishedTechnique, whitened_of

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from edgecc.graph.layers import LayerShape
 from edgecc.search.choices import Form
-from edgecc.search.fitting import LayerProblem
+from edgecc.search.fitting.problem import LayerProblem
 
 from .forms.polish import Parts, Preconditioner, Structure
 from .forms.polished import PolishedTechnique, whitened_of

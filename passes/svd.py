@@ -11,10 +11,10 @@ from torch import Tensor
 from edgecc.graph.layers import LayerShape
 from edgecc.graph.values import shape_of
 from edgecc.search.choices import Choice, Form
-from edgecc.search.fitting import INPUT, Factor, Fitted, LayerProblem, Move
-from edgecc.search.fitting_tables import table_problem, tables_of
-from edgecc.search.statistics import LayerStatistics
-from edgecc.search.statistics_covariance import FullCovariance, cholesky
+from edgecc.search.fitting.problem import INPUT, Factor, Fitted, LayerProblem, Move
+from edgecc.search.fitting.tables import table_problem, tables_of
+from edgecc.search.statistics.covariance import FullCovariance, cholesky
+from edgecc.search.statistics.observation import LayerStatistics
 from edgecc.search.study import Study
 
 from .forms.technique import LayerTechnique, factors_of, mixing_output

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from edgecc.graph.layers import LayerShape
 from edgecc.search.choices import Extras, Form
-from edgecc.search.fitting import INPUT, Factor, Fitted, LayerProblem, Move, output_shape, seeded_weight
+from edgecc.search.fitting.problem import INPUT, Factor, Fitted, LayerProblem, Move, output_shape, seeded_weight
 
 from .forms.polished import whitened_of
 from .forms.technique import LayerTechnique, factors_of, has_window

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 
 from edgecc.data.samples import Samples
+from edgecc.graph.in_torch.graph import TorchGraph
 from edgecc.graph.layers import layers_of
-from edgecc.graph.torch_graph import TorchGraph
 from edgecc.quality.metric import damage
 from edgecc.search.study import Study
 from tests.graphs import normalised

@@ -190,4 +190,6 @@ def _traffic() -> list[KernelGraph]:
         draft.pad(draft.input(1, side, side, 32), [(0, 0), (1, 1), (1, 1), (0, 0)], op=Op.REFLECT_PAD)
         draft.gather(draft.input(64, 16 * side), constant(np.arange(64), INT32))
         draft.add(Op.LOG_SOFTMAX, (draft.input(side, 100),))
+    draft.slice(draft.input(1, 40, 40, 32), {3: range(0, 32, 2)})
+    draft.reshape(draft.input(1, 40, 40, 32), (1, 1600, 8, 4))
     return list(map(_lone, draft.kernels))

@@ -101,7 +101,7 @@ def _held_out_errors(observed: Sequence[Observation], are_networks: Sequence[boo
     errors = np.zeros(len(observed))
     for fold in range(_FOLDS):
         prices = _prices([each for each, own in zip(observed, folds, strict=True) if own != fold])
-        for index in np.flatnonzero((folds == fold) | (folds < 0)):
+        for index in np.flatnonzero((folds == fold) | (folds < 0)).tolist():
             errors[index] = abs(np.log(observed[index].ratio(dict.fromkeys(observed[index].work, 0.0) | prices)))
     return errors
 

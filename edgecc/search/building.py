@@ -29,7 +29,7 @@ class Builder:
         """The graph that `build` would make, in a moment, with weights that are good for nothing but timing."""
         passes = self._rewrites(plan, Kind.BLOCK, Kind.WIDTH)
         if forms := self._forms(plan):
-            from .refit import Rehearse
+            from .recovery.refit import Rehearse
 
             passes.append(Rehearse(forms))
         for name, choices in _by_technique(plan.of_kind(Kind.PRECISION)):
@@ -42,8 +42,8 @@ class Builder:
         if not settings:
             return self._study.model
         if self._last_structure is None or self._last_structure[0] != settings:
-            from .distil import Distil
-            from .refit import Refit
+            from .recovery.distil import Distil
+            from .recovery.refit import Refit
 
             recovery = [Refit(self._study, self._forms(plan)), Distil(self._study, self._select)]
             passes = [*self._rewrites(plan, Kind.BLOCK, Kind.WIDTH), *recovery]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from ..graph.torch_graph import Hook, TorchGraph, as_tensor
+from ..graph.in_torch.graph import Hook, TorchGraph, as_tensor
 from ..graph.values import name_of
 from ..options import Effort
 from ..quality.metric import damage

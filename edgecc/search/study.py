@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ..data.samples import Samples
     from ..quality.metric import Objective
     from .probe import Probe
-    from .statistics import LayerStatistics
+    from .statistics.observation import LayerStatistics
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +40,7 @@ class Study:
     @cached_property
     def statistics(self) -> Mapping[str, LayerStatistics]:
         """By layer name. Observed when first asked for, since exact rewrites need neither this nor torch."""
-        from .statistics import observe
+        from .statistics.observation import observe
 
         return observe(self)
 

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
     from ..graph.layers import LayerShape
     from .choices import Choice, Form, Kind
-    from .fitting import Fitted, LayerProblem
+    from .fitting.problem import Fitted, LayerProblem
     from .study import Study
 
 

@@ -17,8 +17,8 @@ from ..cost.memory import footprint
 from ..data.samples import Samples
 from ..errors import UnsupportedModelError
 from ..graph.half import rounded_to_half
-from ..graph.interface import apply_interface
-from ..graph.interface_adapter import Adapter
+from ..graph.interface.adapter import Adapter
+from ..graph.interface.options import apply_interface
 from ..graph.reference import Reference
 from ..kernels.graph import KernelGraph
 from ..kernels.lower import lower

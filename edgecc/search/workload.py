@@ -3,8 +3,8 @@
 import onnx_ir as ir
 import torch
 
+from ..graph.in_torch.graph import sample_bytes
 from ..graph.layers import layers_of
-from ..graph.torch_graph import sample_bytes
 
 _MACS_PER_BYTE = 8
 

@@ -7,8 +7,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from edgecc.graph.layers import LayerShape
-from edgecc.search.fitting import Fitted, LayerProblem
-from edgecc.search.statistics import LayerStatistics
+from edgecc.search.fitting.problem import Fitted, LayerProblem
+from edgecc.search.statistics.observation import LayerStatistics
 
 from .polish import Parts, Structure, polish
 from .technique import F, LayerTechnique, factors_of, has_window

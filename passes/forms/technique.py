@@ -10,8 +10,8 @@ from edgecc.graph.layers import Layer, LayerShape, layers_of
 from edgecc.options import Effort
 from edgecc.progress import track
 from edgecc.search.choices import Choice, Form, Kind, Variable
-from edgecc.search.fitting import Fitted, LayerProblem, seeded_weight
-from edgecc.search.statistics import LayerStatistics
+from edgecc.search.fitting.problem import Fitted, LayerProblem, seeded_weight
+from edgecc.search.statistics.observation import LayerStatistics
 from edgecc.search.study import Study
 
 F = TypeVar("F", bound=Form)

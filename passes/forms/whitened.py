@@ -9,8 +9,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from edgecc.search.fitting import LayerProblem
-from edgecc.search.statistics_covariance import FullCovariance, cholesky, damped
+from edgecc.search.fitting.problem import LayerProblem
+from edgecc.search.statistics.covariance import FullCovariance, cholesky, damped
 from edgecc.search.workload import has_fast_bfloat16
 
 _DAMPING = 1e-4

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from edgecc.graph.in_torch.graph import as_tensor
 from edgecc.graph.layers import Layer
-from edgecc.graph.torch_graph import as_tensor
-from edgecc.search.statistics_covariance import cholesky
+from edgecc.search.statistics.covariance import cholesky
 
 from .readers import Reader
 

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from edgecc.arrays import Array
+from edgecc.graph.in_torch.graph import as_tensor
 from edgecc.graph.layers import Layer
-from edgecc.graph.torch_graph import as_tensor
-from edgecc.search.statistics import LayerStatistics
-from edgecc.search.statistics_covariance import FullCovariance, cholesky
+from edgecc.search.statistics.covariance import FullCovariance, cholesky
+from edgecc.search.statistics.observation import LayerStatistics
 
 
 @dataclass(frozen=True, eq=False)

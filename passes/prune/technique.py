@@ -8,16 +8,16 @@ import onnx_ir as ir
 import torch
 
 from edgecc.arrays import Array
-from edgecc.graph.groups import ChannelGroup, ChannelMap, map_channels
-from edgecc.graph.groups_removal import remove_units
-from edgecc.graph.groups_tracing import FROZEN
+from edgecc.graph.groups.mapping import ChannelGroup, ChannelMap, map_channels
+from edgecc.graph.groups.removal import remove_units
+from edgecc.graph.groups.tracing import FROZEN
+from edgecc.graph.in_torch.graph import as_tensor
 from edgecc.graph.layers import Layer, layers_of, set_weights
-from edgecc.graph.torch_graph import as_tensor
 from edgecc.graph.values import name_of
 from edgecc.plugins import unknown_name
 from edgecc.progress import track
 from edgecc.search.choices import Choice, Cut, Kind, Variable, Width
-from edgecc.search.statistics import LayerStatistics
+from edgecc.search.statistics.observation import LayerStatistics
 from edgecc.search.study import Study
 
 from .criteria import CRITERIA, Writer

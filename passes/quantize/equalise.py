@@ -11,8 +11,8 @@ import onnx_ir as ir
 import torch
 from torch import Tensor
 
+from edgecc.graph.in_torch.graph import sample_bytes
 from edgecc.graph.layers import Layer, layer_of, set_weights
-from edgecc.graph.torch_graph import sample_bytes
 from edgecc.graph.values import name_of
 from edgecc.search.workload import work_of
 

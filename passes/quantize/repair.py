@@ -11,13 +11,13 @@ import onnx_ir as ir
 import torch
 from torch import Tensor
 
+from edgecc.graph.in_torch.graph import TorchGraph, as_tensor, sample_bytes
 from edgecc.graph.layers import LayerShape, layer_of
 from edgecc.graph.marks import precision_of
-from edgecc.graph.torch_graph import TorchGraph, as_tensor, sample_bytes
 from edgecc.graph.values import constant_of, name_of, shape_of
 from edgecc.precision import Precision
 from edgecc.progress import track
-from edgecc.search.statistics import PatchMoments
+from edgecc.search.statistics.observation import PatchMoments
 
 from .grid import Grid
 from .profile import by_channel

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from edgecc.backend import GpuBackend
-from edgecc.graph.torch_graph import Inputs, TorchGraph, as_tensor
+from edgecc.graph.in_torch.graph import Inputs, TorchGraph, as_tensor
 from edgecc.graph.values import name_of
 from edgecc.options import Effort
 from edgecc.progress import track

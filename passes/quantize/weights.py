@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from edgecc.precision import Precision
-from edgecc.search.statistics_covariance import cholesky, damped
+from edgecc.search.statistics.covariance import cholesky, damped
 
 from .grid import FINEST_SCALE
 

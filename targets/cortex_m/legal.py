@@ -12,9 +12,9 @@ from edgecc.kernels.graph import Kernel, KernelGraph, Tensor
 from edgecc.kernels.ops import Op
 from edgecc.kernels.scales import same_encoding, signed
 
-from ..tflite.legal_integers import pool_as_convolution
-from ..tflite.legal_shapes import SHAPE_RULES
-from ..tflite.legal_windows import WINDOW_RULES, Rule, as_convolution
+from ..tflite.legal.integers import pool_as_convolution
+from ..tflite.legal.shapes import SHAPE_RULES
+from ..tflite.legal.windows import WINDOW_RULES, Rule, as_convolution
 from ..tflite.schedule import ending_in
 
 

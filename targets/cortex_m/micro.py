@@ -13,8 +13,8 @@ from edgecc.kernels.graph import INT32, Kernel, KernelGraph, Tensor
 from edgecc.kernels.ops import LAYERS, Op
 from edgecc.kernels.scales import per_tensor, same_encoding
 
-from ..tflite.legal_shapes import SHAPE_RULES, limit_rank
-from ..tflite.legal_windows import Rule
+from ..tflite.legal.shapes import SHAPE_RULES, limit_rank
+from ..tflite.legal.windows import Rule
 from ..tflite.padding import needed_pads, padding_of
 from ..tflite.schedule import ending_in
 from .arena import aligned

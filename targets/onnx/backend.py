@@ -9,7 +9,7 @@ import onnx_ir as ir
 from edgecc.backend import Runner
 from edgecc.cost.gpu_work import gpu_work
 from edgecc.errors import InputError, Refusal
-from edgecc.graph.interface_batch import save_onnx
+from edgecc.graph.interface.batch import save_onnx
 from edgecc.kernels.graph import Kernel, KernelGraph
 from edgecc.kernels.ops import Op
 from edgecc.precision import Precision

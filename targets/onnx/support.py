@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from edgecc.errors import Refusal
-from edgecc.graph.interface_batch import RESIZABLE_BATCH
+from edgecc.graph.interface.batch import RESIZABLE_BATCH
 from edgecc.graph.layers import layer_of
 from edgecc.graph.values import constant_of, name_of
 from edgecc.kernels.fusion import clamp_bounds

@@ -65,16 +65,16 @@ class TFLiteBackend:
         return LiteRTRunner(path, threads)
 
     def bench(self, shell: Shell, platform: Platform, unit: str) -> Bench:
-        from .bench import bench  # Most compilations reach no device.
+        from .bench.jobs import bench  # Most compilations reach no device.
 
         return bench(shell, platform, unit)
 
     def break_down(self, artifact: Path, setting: Setting) -> Breakdown:
-        from .bench_python import break_down
+        from .bench.python import break_down
 
         return break_down(artifact, setting)
 
     def layers_in(self, artifact: Path) -> Sequence[Kernel]:
-        from .bench_reader import layers_in
+        from .bench.reader import layers_in
 
         return layers_in(artifact)

@@ -8,10 +8,10 @@ from edgecc.kernels.ops import Op
 
 from . import packing, winograd
 from .aliasing import with_safe_reshapes
-from .legal_arithmetic import ARITHMETIC_RULES
-from .legal_integers import legalise_integers
-from .legal_shapes import SHAPE_RULES, limit_rank
-from .legal_windows import WINDOW_RULES
+from .legal.arithmetic import ARITHMETIC_RULES
+from .legal.integers import legalise_integers
+from .legal.shapes import SHAPE_RULES, limit_rank
+from .legal.windows import WINDOW_RULES
 
 _RULES = {**WINDOW_RULES, **ARITHMETIC_RULES, **SHAPE_RULES}
 

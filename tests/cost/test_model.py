@@ -1,11 +1,14 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from edgecc.cost.device import load_device
-from edgecc.cost.model import CostModel, cost_model
+from edgecc.cost.model import CostModel, cost_model, work_of
+from edgecc.cost.probes import design
+from edgecc.cost.probing import fit_profile
 from edgecc.cost.retyping import blank_graph
 from edgecc.errors import InputError
 from edgecc.graph.layers import LayerShape, Window
@@ -13,6 +16,8 @@ from edgecc.graph.load import load_source
 from edgecc.kernels.blank import blank_conversion, blank_layer
 from edgecc.precision import Precision
 from edgecc_targets.tflite import TFLiteBackend
+from tests.gpu import GPU
+from tests.random_graphs import random_model
 from tests.shared import shared_path
 
 BACKEND = TFLiteBackend()
@@ -104,3 +109,13 @@ def test_a_precision_without_evidence_is_refused():
 def test_every_kernel_of_a_real_model_has_a_price_at_every_precision(name):
     model = load_source(shared_path(f"models/corpus/{name}.onnx")).model
     assert all(PIXEL.latency(blank_graph(model, precision, BACKEND).kernels).ms > 0 for precision in Precision)
+
+
+@pytest.mark.parametrize(("backend", "unit"), [(BACKEND, "cpu"), (GPU, "gpu")])
+def test_the_probes_alone_find_a_price_for_all_the_work_of_any_graph(backend, unit):
+    probes = design(backend, unit, networks=0)
+    cost = CostModel(fit_profile(backend, probes, np.ones((1, len(probes))), 1.1).profile, backend, "probed")
+    priced = {f"{family}.{name}" for family, table in cost.profile.prices_ns.items() for name in table}
+    graphs = [blank_graph(model, each, backend) for model in map(random_model, range(25)) for each in cost.precisions]
+    unpriced = work_of((kernel for graph in graphs for kernel in graph.kernels), backend).keys() - priced
+    assert not unpriced

@@ -3,8 +3,8 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from edgecc.graph.groups import map_channels
-from edgecc.graph.groups_removal import remove_units
+from edgecc.graph.groups.mapping import map_channels
+from edgecc.graph.groups.removal import remove_units
 from edgecc.graph.layers import layers_of, set_weights
 from edgecc.graph.normalise import OPERATORS
 from tests.graphs import assert_same_outputs

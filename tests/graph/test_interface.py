@@ -11,9 +11,9 @@ from edgecc import InputError, UnsupportedModelError
 from edgecc.data.preprocessing import parse_preprocessing
 from edgecc.data.samples import Samples
 from edgecc.data.seeded import seeded_samples
-from edgecc.graph.interface import apply_interface
-from edgecc.graph.interface_adapter import Adapter
-from edgecc.graph.interface_batch import joined, save_onnx
+from edgecc.graph.interface.adapter import Adapter
+from edgecc.graph.interface.batch import joined, save_onnx
+from edgecc.graph.interface.options import apply_interface
 from edgecc.graph.reference import Reference
 from edgecc.options import Interface
 from edgecc.ports import ports_of

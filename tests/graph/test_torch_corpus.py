@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
+from edgecc.graph.in_torch.graph import TorchGraph
 from edgecc.graph.load import load_source
 from edgecc.graph.reference import Reference
-from edgecc.graph.torch_graph import TorchGraph
 from tests.graph.test_groups import checked_groups
 from tests.graphs import seeded_inputs
 from tests.shared import shared_path

@@ -4,9 +4,9 @@ import onnx_ir as ir
 import pytest
 import torch
 
+from edgecc.graph.in_torch.graph import TorchGraph
+from edgecc.graph.in_torch.windows import gemm
 from edgecc.graph.reference import Reference
-from edgecc.graph.torch_graph import TorchGraph
-from edgecc.graph.torch_windows import gemm
 
 HEADER = '<ir_version: 10, opset_import: ["": 21]>'
 random = np.random.default_rng(0)

@@ -9,7 +9,7 @@ from edgecc.graph import marks
 from edgecc.graph.layers import layers_of
 from edgecc.graph.normalise import OPERATORS
 from edgecc.precision import Precision
-from edgecc.search.refit import Refit, Rehearse
+from edgecc.search.recovery.refit import Refit, Rehearse
 from edgecc.search.study import Study
 from edgecc_passes.cp import CP, FactorizeCP
 from edgecc_passes.fire import Fire, SubstituteFire

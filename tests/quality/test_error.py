@@ -25,7 +25,7 @@ def test_rare_scores_that_collapse_beside_coordinates_fail(layout, seeded):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_scores_on_their_own_eight_bit_scale_pass(layout):
     rows = detector_rows(anchors=3000)
-    rows[..., :4] += 20 * np.abs(normal(*rows[..., :4].shape))
+    rows[..., :4] += 60 * np.abs(normal(*rows[..., :4].shape))
     other = np.concatenate([eight_bit(rows[..., :4]), eight_bit(rows[..., 4:])], -1)
     assert score("error", layout(rows), layout(other)).high < 0.3
 

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 
+from edgecc.graph.in_torch.graph import TorchGraph
 from edgecc.graph.layers import layers_of, set_weights
-from edgecc.graph.torch_graph import TorchGraph
-from edgecc.search import refit_walk
-from edgecc.search.fitting import Factor, LayerProblem
-from edgecc.search.fitting_balance import apply, balanced
-from edgecc.search.refit import Refit
+from edgecc.search.fitting.balance import apply, balanced
+from edgecc.search.fitting.problem import Factor, LayerProblem
+from edgecc.search.recovery import walk as refit_walk
+from edgecc.search.recovery.refit import Refit
 from edgecc_passes.cp import CP, FactorizeCP
 from edgecc_passes.depth import DropBlocks
 from edgecc_passes.prune import PruneChannels
@@ -93,7 +93,7 @@ def test_a_refit_that_raises_the_damage_is_undone(monkeypatch):
     study = study_of(residual_network(blocks=1))
     model = spoiled(study.model)
     weights = weights_of(model)
-    monkeypatch.setattr("edgecc.search.refit.weight_step", lambda problem, *_: torch.ones_like(problem.weight))
+    monkeypatch.setattr("edgecc.search.recovery.refit.weight_step", lambda problem, *_: torch.ones_like(problem.weight))
     for name, weight in weights_of(Refit(study, {})(model).model).items():
         np.testing.assert_array_equal(weight, weights[name])
 

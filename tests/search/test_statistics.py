@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from edgecc.graph.layers import LayerShape, Window, layers_of, set_weights
-from edgecc.search import statistics_patches
-from edgecc.search.fitting import LayerProblem
-from edgecc.search.statistics_patches import PatchMoments
+from edgecc.search.fitting.problem import LayerProblem
+from edgecc.search.statistics import patches as statistics_patches
+from edgecc.search.statistics.patches import PatchMoments
 from tests.graphs import normalised
 from tests.layers import fresh_damage, one_convolution, seeded, study_of
 

@@ -82,7 +82,7 @@ def calls(path):
     """LiteRT's real events, with each delegated one's place in its partition."""
     import runpy
 
-    agent = runpy.run_path(str(Path(__file__).parents[2] / "targets" / "tflite" / "bench_agent.py"))
+    agent = runpy.run_path(str(Path(__file__).parents[2] / "targets" / "tflite" / "bench" / "agent.py"))
     place = 0
     for name, index, ms in agent["time_calls"](path, 1, 0):
         yield name, index, place, ms

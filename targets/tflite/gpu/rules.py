@@ -8,8 +8,8 @@ from edgecc.kernels.compose import Composer, constant
 from edgecc.kernels.graph import Activation, Kernel, Tensor
 from edgecc.kernels.ops import BROADCASTING, Op
 
-from ..legal_arithmetic import ARITHMETIC_RULES
-from ..legal_windows import WINDOW_RULES, Rule, padded_first
+from ..legal.arithmetic import ARITHMETIC_RULES
+from ..legal.windows import WINDOW_RULES, Rule, padded_first
 
 _CLAMPS = {Activation.RELU: (0.0, np.inf), Activation.RELU6: (0.0, 6.0), Activation.RELU_N1_TO_1: (-1.0, 1.0)}
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from edgecc.data.samples import Samples
-from edgecc.graph.interface import apply_interface
+from edgecc.graph.interface.options import apply_interface
 from edgecc.graph.layers import Window
 from edgecc.graph.load import load_source
 from edgecc.graph.reference import Reference

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 from edgecc.transport.protocol import DeviceError, Setting
-from edgecc_targets.tflite import TFLiteBackend, bench_download
-from edgecc_targets.tflite.bench_layers import Call, layer_times
-from edgecc_targets.tflite.bench_log import calls_in_proto, calls_in_table, timed_in
+from edgecc_targets.tflite import TFLiteBackend
+from edgecc_targets.tflite.bench import download as bench_download
+from edgecc_targets.tflite.bench.layers import Call, layer_times
+from edgecc_targets.tflite.bench.log import calls_in_proto, calls_in_table, timed_in
 from edgecc_targets.tflite.runtime import FileOperator
 from tests.transport.artifacts import written
 

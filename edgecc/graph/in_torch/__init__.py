@@ -1,0 +1,1 @@
+"""Running the normal form in torch, differentiably."""

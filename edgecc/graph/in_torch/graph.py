@@ -1,0 +1,166 @@
+"""Running a model in the normal form in torch: differentiably, and on many samples at once.
+
+The model's shapes are static, so samples travel on an axis of their own. Every tensor that depends on an input has
+that axis before its ONNX shape; constants, and whatever is computed from them alone, do not.
+"""
+
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+import onnx_ir as ir
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from ...arrays import Array
+from ..values import name_of
+from .ops import BATCHED, OPERATORS, POINTWISE, Operator
+from .windows import channels_last
+
+Inputs = Sequence[Tensor | None]
+
+Hook = Callable[[ir.Node, Inputs, Sequence[Tensor]], Sequence[Tensor]]
+"""Sees each node's inputs and outputs, and returns the outputs to go on with. It must not write to either."""
+
+_BATCH_BYTES = 512 * 2**20
+# Larger tensors fall out of the cache between layers, and the allocator maps fresh pages for each.
+_TENSOR_BYTES = 16 * 2**20
+_LARGEST_BATCH = 256
+
+
+class TorchGraph:
+    """A model in torch. It reads the graph once: edit the model, and it needs a new `TorchGraph`."""
+
+    def __init__(self, model: ir.Model, *, borrow: "TorchGraph | None" = None) -> None:
+        """Weights are copied, except those that a clone still shares with `borrow`'s model."""
+        self.model = model
+        self.nodes = tuple(model.graph)
+        self.inputs = tuple(name_of(value) for value in model.graph.inputs)
+        self.outputs = tuple(name_of(value) for value in model.graph.outputs)
+        self._stored = {name: value.const_value for name, value in model.graph.initializers.items()}
+        self.weights: dict[str, Tensor] = {
+            name: borrow.weights[name] if borrow and borrow._stored.get(name) is stored else _copy(stored)
+            for name, stored in self._stored.items()
+        }
+        self._sampled = set(model.graph.inputs)
+        for node in self.nodes:
+            if not self._sampled.isdisjoint(node.inputs):
+                self._sampled.update(node.outputs)
+        self._steps = {node: _lifted(node, [value in self._sampled for value in node.inputs]) for node in self.nodes}
+
+    def run(
+        self, feeds: Mapping[str, Tensor | Array], wanted: Iterable[str] | None = None, hook: Hook | None = None
+    ) -> dict[str, Tensor]:
+        """The wanted values (the outputs, by default). Any value may be fed, and only what is needed is computed."""
+        wanted = self.outputs if wanted is None else tuple(wanted)
+        values = self.weights | {name: as_tensor(fed) for name, fed in feeds.items()}
+        nodes = self.nodes_for(wanted, feeds)
+        last_reader = {value.name: node for node in nodes for value in node.inputs if value is not None}
+        for node in nodes:
+            inputs = [None if value is None else values[name_of(value)] for value in node.inputs]
+            outputs = self.step(node, inputs)
+            if hook is not None:
+                outputs = hook(node, inputs, outputs)
+            for value, output in zip(node.outputs, outputs, strict=True):
+                values.setdefault(name_of(value), output)
+            for read in node.inputs:
+                if read is not None and last_reader[read.name] is node and read.name not in wanted:
+                    values.pop(name_of(read), None)
+        # A constant output is the same for every sample, but callers compare outputs sample by sample.
+        for value in self.model.graph.outputs:
+            if value not in self._sampled and value.name in wanted and value.name not in feeds and feeds:
+                constant = values[name_of(value)]
+                values[name_of(value)] = constant.expand(len(next(iter(feeds.values()))), *constant.shape)
+        return {name: values[name] for name in wanted}
+
+    def step(self, node: ir.Node, inputs: Inputs) -> Sequence[Tensor]:
+        """Run one node."""
+        result = self._steps[node](*inputs)
+        return [result] if isinstance(result, Tensor) else list(result)
+
+    def nodes_for(self, wanted: Iterable[str], known: Collection[str] = ()) -> list[ir.Node]:
+        """The nodes, in order, that must run to get the wanted values from the known ones."""
+        missing: set[str | None] = {name for name in wanted if name not in known}
+        nodes = []
+        for node in reversed(self.nodes):
+            if any(value.name in missing for value in node.outputs):
+                nodes.append(node)
+                missing.update(value.name for value in node.inputs if value is not None and value.name not in known)
+        return nodes[::-1]
+
+    def is_sampled(self, value: ir.Value | None) -> bool:
+        """Whether the value depends on an input, and so has the sample axis."""
+        return value in self._sampled
+
+    def batch_size(self, *, backward: bool = False, budget_bytes: int = _BATCH_BYTES) -> int:
+        """How many samples to run at once. Going backward keeps every activation, and as much again in gradients."""
+        sizes = [sample_bytes(value) for value in self._sampled]
+        largest = max([1, *sizes])
+        held = 2 * sum(sizes) if backward else 6 * largest
+        return max(1, min(budget_bytes // max(held, 1), _TENSOR_BYTES // largest, _LARGEST_BATCH))
+
+
+def as_tensor(array: Tensor | Array) -> Tensor:
+    """A tensor on the array's own memory, unless that is read-only or strided."""
+    return array if isinstance(array, Tensor) else torch.from_numpy(np.require(array, requirements=("C", "W")))
+
+
+def sample_bytes(value: ir.Value) -> int:
+    """The size of the value for one sample, taking every element as a float and unknown sizes as one."""
+    return 4 * math.prod(size for size in value.shape or () if isinstance(size, int))
+
+
+def _copy(stored: ir.TensorProtocol | None) -> Tensor:
+    assert stored is not None
+    narrow = stored.dtype in (ir.DataType.INT4, ir.DataType.UINT4)
+    tensor = torch.from_numpy(np.array(stored.numpy(), np.int8 if narrow else None))
+    return channels_last(tensor) if tensor.dim() == 4 else tensor
+
+
+def _lifted(node: ir.Node, sampled: Sequence[bool]) -> Operator:
+    """The node's operator, for inputs of which the `sampled` ones have the sample axis."""
+    attributes = {name: attribute.value for name, attribute in node.attributes.items()}
+    if node.op_type == "QuantizeLinear":
+        attributes["output_dtype"] = node.outputs[0].dtype
+    operator = partial(OPERATORS[node.op_type], **attributes)
+    if not any(sampled):
+        return operator
+    if node.op_type in POINTWISE:
+        return partial(_broadcast, operator, sampled)
+    if node.op_type in BATCHED and not any(sampled[1:]):
+        return partial(_folded, operator, 1)
+    if node.op_type == "Concat" and all(sampled) and attributes["axis"] > 0:
+        return partial(_folded, operator, len(sampled))  # Unlike vmap, this keeps images channels-last.
+    if node.op_type in BATCHED or node.op_type == "NonMaxSuppression":
+        return partial(_one_by_one, operator, sampled)
+    return torch.vmap(operator, tuple(0 if each else None for each in sampled))
+
+
+def _broadcast(operator: Operator, sampled: Sequence[bool], *inputs: Tensor | None) -> Tensor | Sequence[Tensor]:
+    """Line up the sample axes of inputs whose ranks differ."""
+    rank = max(x.dim() + (not each) for x, each in zip(inputs, sampled, strict=True) if x is not None)
+    return operator(
+        *(
+            x[(slice(None),) + (None,) * (rank - x.dim())] if each and x is not None and x.dim() < rank else x
+            for x, each in zip(inputs, sampled, strict=True)
+        )
+    )
+
+
+def _folded(operator: Operator, count: int, *inputs: Tensor) -> Tensor:
+    """Merge the samples into the batch of the first `count` inputs."""
+    result = operator(*(x.flatten(0, 1) for x in inputs[:count]), *inputs[count:])
+    assert isinstance(result, Tensor)
+    return result.reshape(*inputs[0].shape[:2], *result.shape[1:])
+
+
+def _one_by_one(operator: Operator, sampled: Sequence[bool], *inputs: Tensor) -> Tensor:
+    """For weights or lengths that depend on the data. Shorter results are filled out with zeros."""
+    results = []
+    for index in range(len(inputs[sampled.index(True)])):
+        result = operator(*(x[index] if each else x for x, each in zip(inputs, sampled, strict=True)))
+        assert isinstance(result, Tensor)
+        results.append(result)
+    return pad_sequence(results, batch_first=True)

@@ -1,0 +1,1 @@
+"""Giving an artifact other inputs and outputs than its source's, and converting between the two."""

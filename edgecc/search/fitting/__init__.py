@@ -1,0 +1,1 @@
+"""What a form is fitted to, and putting its factors into the graph."""

@@ -1,0 +1,165 @@
+"""What a form is asked to fit, what it gives back, and how that takes a layer's place in the graph."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import onnx_ir as ir
+import torch
+from torch import Tensor
+
+from ...arrays import Array
+from ...graph import marks
+from ...graph.layers import Layer, LayerShape
+from ...graph.values import constant_of, name_of, new_constant, new_like, shape_of
+from ..statistics.observation import LayerStatistics
+
+INPUT = -1
+"""Stands for the layer's own input among the steps that a step reads."""
+
+
+@dataclass(frozen=True, eq=False)
+class LayerProblem:
+    """Come as near as a form can to these weights, where nearness is `statistics.damage`."""
+
+    name: str
+    shape: LayerShape
+    weight: Tensor
+    """[out, in / groups x height x width]."""
+    bias: Tensor
+    statistics: LayerStatistics
+
+    @classmethod
+    def of(cls, layer: Layer, statistics: LayerStatistics) -> "LayerProblem":
+        return cls(layer.name, layer.shape, torch.tensor(layer.weight).flatten(1), torch.tensor(layer.bias), statistics)
+
+    def damage(self, weight: Tensor) -> float:
+        return self.statistics.damage(self.weight - weight.flatten(1))
+
+    def bias_for(self, weight: Tensor) -> Tensor:
+        """The bias that gives these weights the mean output of the problem's own."""
+        groups = self.shape.groups
+        error = torch.unflatten(self.weight - weight.flatten(1), 0, (groups, -1))
+        return self.bias + (error @ self.statistics.mean.view(groups, -1, 1)).flatten()
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """A `Conv` or a `Gemm`. Factors that are given the very same weight tensor store it once."""
+
+    shape: LayerShape
+    weight: Tensor
+    bias: Tensor | None = None
+    reads: int | None = None
+    """The index of the step that feeds it; None for the one before."""
+
+
+@dataclass(frozen=True, eq=False)
+class Move:
+    """An operator of the normal form that only rearranges values."""
+
+    op_type: str
+    output_shape: tuple[int, ...]
+    inputs: tuple[int | Array, ...]
+    """Indices of steps, and constants."""
+    attributes: Mapping[str, int | Sequence[int]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """The steps that replace a layer. The last gives its output."""
+
+    steps: tuple[Factor | Move, ...]
+    dense: Tensor | None = None
+    """The one weight that the steps amount to, where they were fitted."""
+
+    @classmethod
+    def chain(
+        cls,
+        shapes: Sequence[LayerShape],
+        weights: Sequence[Tensor],
+        bias: Tensor | None = None,
+        dense: Tensor | None = None,
+    ) -> "Fitted":
+        *inner, last = (
+            Factor(shape, weight.reshape(shape.weight_shape)) for shape, weight in zip(shapes, weights, strict=True)
+        )
+        return cls((*inner, replace(last, bias=bias)), dense)
+
+    def shifted(self, shift: Tensor) -> "Fitted":
+        """With this added to each output channel, where the last step has a bias to take it."""
+        *inner, last = self.steps
+        if isinstance(last, Move) or last.bias is None:
+            return self
+        return Fitted((*inner, replace(last, bias=last.bias + shift)), self.dense)
+
+    def replace(self, node: ir.Node) -> None:
+        """Take the node's place. The last step inherits its name and its output's name."""
+        graph, name, old = node.graph, name_of(node), node.outputs[0]
+        assert graph is not None
+        taken = {other.name for other in graph} | {value.name for other in graph for value in other.outputs}
+        values = {INPUT: next(value for value in node.inputs if constant_of(value) is None)}
+        stored: dict[int, ir.Value] = {}
+        nodes = []
+        for index, step in enumerate(self.steps):
+            part = f"{name}.part{index}"
+            while part in taken:
+                part += "_"
+            if isinstance(step, Move):
+                inputs = [
+                    values[x] if isinstance(x, int) else new_constant(graph, f"{part}.input", x) for x in step.inputs
+                ]
+                new = ir.node(step.op_type, inputs, step.attributes, outputs=[new_like(old, part, step.output_shape)])
+            else:
+                if id(step.weight) not in stored:
+                    stored[id(step.weight)] = new_constant(graph, f"{part}.weight", _weight_array(step))
+                bias = np.zeros(step.shape.out_channels, np.float32) if step.bias is None else _array(step.bias)
+                source = values[index - 1 if step.reads is None else step.reads]
+                inputs = [source, stored[id(step.weight)], new_constant(graph, f"{part}.bias", bias)]
+                new = _layer_node(step.shape, inputs, new_like(old, part, output_shape(step.shape)))
+            new.name = part
+            new.metadata_props.update(node.metadata_props)
+            marks.set_origin(new, marks.origin_of(node))
+            values[index] = new.outputs[0]
+            nodes.append(new)
+        assert shape_of(nodes[-1].outputs[0]) == shape_of(old)
+        constants = {value for value in node.inputs if value is not None and value.is_initializer()}
+        nodes[-1].name = name
+        nodes[-1].meta.update(node.meta)
+        ir.convenience.replace_nodes_and_values(graph, node, [node], nodes, [old], nodes[-1].outputs)
+        for constant in constants:
+            if not constant.uses() and not constant.is_graph_output():
+                del graph.initializers[name_of(constant)]
+
+
+def seeded_weight(shape: LayerShape) -> Tensor:
+    """Random weights that keep activations at their scale."""
+    weight = torch.randn(shape.weight_shape, generator=torch.Generator().manual_seed(0))
+    return weight / math.sqrt(math.prod(shape.weight_shape[1:]))
+
+
+def _array(tensor: Tensor) -> Array:
+    return np.ascontiguousarray(tensor.detach().float().numpy())
+
+
+def _weight_array(factor: Factor) -> Array:
+    shape = factor.shape
+    return _array(factor.weight).reshape(shape.weight_shape[:2] if shape.dense else shape.weight_shape)
+
+
+def output_shape(shape: LayerShape) -> tuple[int, ...]:
+    return (shape.batch, shape.out_channels, *(() if shape.dense else shape.output_size))
+
+
+def _layer_node(shape: LayerShape, inputs: Sequence[ir.Value | None], output: ir.Value) -> ir.Node:
+    if shape.dense:
+        return ir.node("Gemm", inputs, {"transB": 1}, outputs=[output])
+    window = shape.window
+    attributes = {
+        "kernel_shape": window.size,
+        "strides": window.strides,
+        "dilations": window.dilations,
+        "pads": window.pads,
+    }
+    return ir.node("Conv", inputs, {**attributes, "group": shape.groups}, outputs=[output])

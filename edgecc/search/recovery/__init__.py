@@ -1,0 +1,1 @@
+"""Winning accuracy back without labels: least-squares refits, then distillation."""

@@ -1,0 +1,1 @@
+"""What each layer sees on the samples, and how much its outputs matter."""

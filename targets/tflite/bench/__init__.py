@@ -1,0 +1,1 @@
+"""Timing and running a `.tflite` on an attached device."""

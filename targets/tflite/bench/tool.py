@@ -1,0 +1,135 @@
+"""Timing with Google's `benchmark_model`.
+
+It comes in two builds. The classic one runs the interpreter, and can take inputs and save outputs. The new one runs
+`CompiledModel`, and can only time. Both ignore flags that they do not know, so each is asked for its own first.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from edgecc.arrays import Feed
+from edgecc.transport.protocol import Computed, DeviceError, Setting, Timed
+from edgecc.transport.shell import Command, Job, Outcome, Shell, Step
+
+from ..runtime import LiteRTRunner
+from .files import RawFiles
+from .layers import layer_times
+from .log import calls_in_proto, calls_in_table, timed_in
+
+TOOL = "benchmark_model"
+_FEWEST_RUNS = 5
+_ONCE = {"num_runs": 1, "min_secs": 0, "warmup_runs": 0, "warmup_min_secs": 0}
+_PROFILE_ENTRIES = 2**15
+_ON_GPU = re.compile(r"Explicitly applied GPU delegate, and the model graph will be (completely|partially)")
+_NO_PROFILE = "This build of benchmark_model gave no time for each layer."
+
+Flags = Mapping[str, object]
+
+
+class ToolBench:
+    def __init__(self, shell: Shell, files: Mapping[str, bytes], way_out: str) -> None:
+        """With no `files` to bring, the tool is the one on the device's PATH."""
+        self._shell, self._files = shell, files
+        self._program = ["env", "LD_LIBRARY_PATH=.", f"./{TOOL}"] if files else [TOOL]
+        usage = shell.execute(Job([[*self._program, "--help"]], files)).steps[0]
+        self._known = set(re.findall(r"^\s*--([\w-]+)=", usage.text, re.MULTILINE))
+        if not self._known >= {"graph", "num_threads", "min_secs"}:
+            raise shell.failure(TOOL, usage, way_out)
+        self._is_new = "use_profiler" in self._known
+        self._runtime = f"{TOOL} ({'CompiledModel' if self._is_new else 'interpreter'})"
+
+    def time(self, artifacts: Sequence[Path], setting: Setting, pinning: Command) -> list[Timed]:
+        files, commands = dict(self._files), []
+        runs = {"num_runs": _FEWEST_RUNS, "min_secs": setting.seconds, "warmup_min_secs": setting.seconds / 2}
+        for number, path in enumerate(artifacts):
+            zeros, inputs = self._safe_inputs(path, number)
+            files |= {f"{number}.tflite": path.read_bytes(), **zeros}
+            for extra in [{}, self._profiling(number)] if setting.layers else [{}]:
+                flags = {"graph": f"{number}.tflite", **runs, **inputs, **extra}
+                commands.append([*pinning, *self._command(setting, flags)])
+        profiles = [f"{number}.profile" for number in range(len(artifacts)) if setting.layers]
+        outcome = self._shell.execute(Job(commands, files, profiles, 2 * setting.seconds))
+        return [self._timed(outcome, number, path, setting) for number, path in enumerate(artifacts)]
+
+    def run(self, artifact: Path, feeds: Sequence[Feed], setting: Setting) -> Computed | None:
+        raw = RawFiles(artifact, feeds)
+        if not (self._known >= {"input_layer_value_files", "output_filepath"} and raw.has_fixed_sizes):
+            return None
+        commands = [
+            self._command(
+                setting, {"graph": "0.tflite", **_ONCE, **_inputs(raw.shapes, number), "output_filepath": name}
+            )
+            for number, name in enumerate(raw.results)
+        ]
+        files = {**self._files, "0.tflite": artifact.read_bytes(), **raw.inputs}
+        outcome = self._shell.execute(Job(commands, files, raw.results))
+        for step in outcome.steps:
+            self._check(step, setting)
+        return Computed(raw.outputs(outcome, self._shell.uri), self._runtime)
+
+    def _command(self, setting: Setting, flags: Flags) -> list[str]:
+        flags = {**flags, "num_threads": setting.threads}
+        if setting.unit == "gpu":
+            flags["use_gpu"] = "true"
+            if self._is_new:  # It would fall back on the CPU, and not say so.
+                flags |= {"use_cpu": "false", "require_full_delegation": "true"}
+        return [*self._program, *(f"--{name}={value}" for name, value in flags.items())]
+
+    def _profiling(self, number: int) -> Flags:
+        if self._is_new:
+            return {"use_profiler": "true"}
+        return {
+            "enable_op_profiling": "true",
+            "op_profiling_output_mode": "proto",
+            "op_profiling_output_file": f"{number}.profile",
+            "max_profiling_buffer_entries": _PROFILE_ENTRIES,
+        }
+
+    def _safe_inputs(self, artifact: Path, number: int) -> tuple[dict[str, bytes], Flags]:
+        """The tool makes up random inputs, and a random index may lie beyond its table. Such models get zeros."""
+        inputs = LiteRTRunner(artifact).inputs.values()
+        zeros = [np.zeros(each["shape"], each["dtype"]) for each in inputs]
+        if "input_layer_value_files" not in self._known or all(
+            each.dtype.name not in ("int32", "int64") for each in zeros
+        ):
+            return {}, {}
+        files = {f"in-{number}-{position}": each.tobytes() for position, each in enumerate(zeros)}
+        return files, _inputs([each.shape for each in zeros], number)
+
+    def _timed(self, outcome: Outcome, number: int, artifact: Path, setting: Setting) -> Timed:
+        step = outcome.steps[2 * number if setting.layers else number]
+        notes = self._check(step, setting)
+        if (timed := timed_in(step.text, self._runtime, setting)) is None:
+            raise self._shell.failure(TOOL, step, "It printed no median. Use a newer build.")
+        if not setting.layers:
+            return replace(timed, notes=(*timed.notes, *notes))
+        table, proto = outcome.steps[2 * number + 1].text, outcome.files.get(f"{number}.profile", b"")
+        calls = calls_in_table(table) if self._is_new else calls_in_proto(proto)
+        layers = layer_times(LiteRTRunner(artifact).operators(), calls)
+        return replace(timed, layers=layers, notes=(*timed.notes, *notes, *[_NO_PROFILE] * (not layers)))
+
+    def _check(self, step: Step, setting: Setting) -> tuple[str, ...]:
+        """Refuses a run that failed, or that was not on the unit asked for. Returns notes."""
+        if step.status:
+            raise self._shell.failure(TOOL, step)
+        if setting.unit != "gpu" or self._is_new:
+            return ()
+        if not (applied := _ON_GPU.search(step.text)):
+            raise DeviceError(
+                f"the GPU of {self._shell.uri} ran none of the model, so the time is its CPU's", "Use --unit cpu."
+            )
+        return ("The GPU left some operators to the CPU.",) * (applied[1] == "partially")
+
+
+def _inputs(shapes: Sequence[Sequence[int]], number: int) -> Flags:
+    """The tool goes by position, so the model's own names, which may hold its separators, are never needed."""
+    positions = range(len(shapes))
+    return {
+        "input_layer": ",".join(f"input{position}" for position in positions),
+        "input_layer_shape": ":".join(",".join(map(str, shape)) for shape in shapes),
+        "input_layer_value_files": ",".join(f"input{position}:in-{number}-{position}" for position in positions),
+    }

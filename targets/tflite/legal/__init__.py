@@ -1,0 +1,1 @@
+"""Spelling kernels in the operators that LiteRT has."""

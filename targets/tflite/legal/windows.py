@@ -1,0 +1,193 @@
+"""Convolutions, pools and resizes that LiteRT has no operator for, from ones that it has."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from edgecc.graph.layers import Window
+from edgecc.kernels.compose import Composer, constant, with_size
+from edgecc.kernels.graph import INT32, Kernel, Tensor
+from edgecc.kernels.ops import Op
+from edgecc.kernels.scales import per_channel
+from edgecc.precision import Precision
+
+from .. import packing
+from ..padding import needed_pads, padding_of
+
+Rule = Callable[[Composer, Kernel], Tensor | None]
+"""Builds a kernel's result from other kernels, or returns None if the kernel may stay."""
+
+
+def _unpadded(kernel: Kernel) -> Window:
+    assert kernel.window is not None
+    return replace(kernel.window, pads=(0, 0, 0, 0))
+
+
+def _convolution(composer: Composer, kernel: Kernel) -> Tensor | None:
+    image, weight, bias = kernel.inputs
+    pixels = packing.pixels_of(kernel.algorithm or "") or packing.usual_pixels(kernel)
+    if pixels > 1:
+        return packing.packed(composer, kernel, pixels)
+    is_dense = kernel.op is Op.CONV and kernel.window == Window() and weight.shape[3] == image.shape[3]
+    if is_dense and kernel.precision is Precision.INT4:  # XNNPACK has 4-bit weights only for dense layers.
+        return composer.vary(kernel, (image, composer.reshape(weight, (bias.size, -1)), bias), op=Op.DENSE, window=None)
+    return padded_first(composer, kernel)
+
+
+def padded_first(composer: Composer, kernel: Kernel) -> Tensor | None:
+    """A convolution whose padding is neither of LiteRT's two kinds."""
+    if padding_of(kernel) is not None:
+        return None
+    (image, weight, bias), pads = kernel.inputs, needed_pads(kernel)
+    shape = [size + before + after for size, (before, after) in zip(image.shape, pads, strict=True)]
+    # XNNPACK folds this into the convolution, if it runs the two with nothing between them.
+    folded = kernel.precision in (Precision.FP32, Precision.FP16, Precision.INT8)
+    padded = composer.add(Op.PAD, (image,), shape, pads=tuple(pads), folded=folded)
+    return composer.vary(kernel, (padded, weight, bias), window=_unpadded(kernel))
+
+
+def _dense(composer: Composer, kernel: Kernel) -> Tensor | None:
+    source, weight, bias = kernel.inputs
+    if source.dtype == np.int16 and source.rank > 2:  # Older runtimes get any other rank wrong.
+        rows = composer.reshape(source, (-1, weight.shape[1]))
+        like = replace(kernel.outputs[0], shape=(rows.shape[0], bias.size))
+        return composer.reshape(composer.vary(kernel, (rows, weight, bias), like), kernel.outputs[0].shape)
+    # Older runtimes have dynamic range for each channel only in convolutions. On one row, those are as fast.
+    if kernel.precision is not Precision.INT8_DYNAMIC or source.size != weight.shape[1]:
+        return None
+    if weight.quantization is not None:
+        weight = replace(weight, quantization=per_channel(np.resize(weight.quantization.scale, bias.size)))
+    inputs = composer.reshape(source, (1, 1, 1, -1)), composer.reshape(weight, (bias.size, 1, 1, -1)), bias
+    like = replace(kernel.outputs[0], shape=(1, 1, 1, bias.size))
+    return composer.reshape(composer.vary(kernel, inputs, like, op=Op.CONV, window=Window()), kernel.outputs[0].shape)
+
+
+def _transposed_convolution(composer: Composer, kernel: Kernel) -> Tensor | None:
+    (image, weight, _), window, output = kernel.inputs, kernel.window, kernel.outputs[0]
+    assert window is not None
+    gaps = any(size < stride for size, stride in zip(window.size, window.strides, strict=True))
+    if weight.shape[3] != image.shape[3] or window.dilations != (1, 1) or gaps:
+        return as_convolution(composer, kernel)
+    tiled = tuple(size * stride for size, stride in zip(image.shape[1:3], window.strides, strict=True))
+    is_constant = weight.data is not None and kernel.inputs[2].data is not None
+    if window == Window(window.strides, window.strides) and output.shape[1:3] == tiled and is_constant:
+        return _as_blocks(composer, kernel)
+    if padding_of(kernel) is not None:
+        return None
+    spans = {1 + axis: range(pad, pad + output.shape[1 + axis]) for axis, pad in enumerate(window.pads[:2])}
+    full = [(image.shape[1 + axis] - 1) * window.strides[axis] + window.size[axis] for axis in (0, 1)]
+    if any(span.start < 0 or span.stop >= full[at - 1] + window.strides[at - 1] for at, span in spans.items()):
+        return as_convolution(composer, kernel)
+    shape = (output.shape[0], max(full[0], spans[1].stop), max(full[1], spans[2].stop), output.shape[3])
+    whole = composer.vary(kernel, kernel.inputs, replace(output, shape=shape), window=_unpadded(kernel))
+    return composer.slice(whole, spans)
+
+
+def _as_blocks(composer: Composer, kernel: Kernel) -> Tensor:
+    """Windows that do not overlap: each pixel gives a whole block at once, and the blocks are then laid in rows."""
+    (image, weight, bias), output = kernel.inputs, kernel.outputs[0]
+    assert weight.data is not None and bias.data is not None
+    (batch, height, width, channels), (_, rows, columns, _) = image.shape, weight.shape
+    weight = packing.repeated(weight, weight.data.transpose(1, 2, 0, 3).reshape(-1, 1, 1, channels), rows * columns)
+    bias = packing.repeated(bias, np.tile(bias.data, rows * columns), rows * columns)
+    like = replace(output, shape=(batch, height, width, bias.size))
+    blocks = composer.vary(kernel, (image, weight, bias), like, op=Op.CONV, window=Window())
+    lines = composer.transpose(composer.reshape(blocks, (batch * height, width, rows, -1)), (0, 2, 1, 3))
+    return composer.reshape(lines, output.shape)
+
+
+def as_convolution(composer: Composer, kernel: Kernel) -> Tensor:
+    """Spread the pixels out with zeros between them, and convolve with the kernel turned half round."""
+    (image, weight, bias), window = kernel.inputs, kernel.window
+    assert window is not None
+    (batch, height, width, channels), (stride_y, stride_x) = image.shape, window.strides
+    if window.strides != (1, 1):
+        rows = composer.reshape(image, (batch * height, 1, width, channels))
+        rows = composer.pad(rows, [(0, 0), (0, stride_y - 1), (0, 0), (0, (stride_x - 1) * channels)])
+        image = composer.reshape(rows, (batch, height * stride_y, width * stride_x, channels))
+    pads = [(0, 0)]
+    for axis in (0, 1):
+        reach = window.dilations[axis] * (window.size[axis] - 1)
+        before = reach - window.pads[axis]
+        pads.append((before, kernel.outputs[0].shape[1 + axis] + reach - before - image.shape[1 + axis]))
+    image = composer.pad(image, [(max(before, 0), max(after, 0)) for before, after in [*pads, (0, 0)]])
+    kept = {at: range(max(-before, 0), image.shape[at] - max(-after, 0)) for at, (before, after) in enumerate(pads)}
+    weight = composer.slice(weight, {axis: range(weight.shape[axis])[::-1] for axis in (1, 2)})
+    op = Op.DEPTHWISE_CONV if weight.shape[3] == 1 < channels else Op.CONV
+    if op is Op.DEPTHWISE_CONV:
+        weight = composer.transpose(weight, (3, 1, 2, 0))
+        if weight.quantization is not None:
+            weight = replace(weight, quantization=replace(weight.quantization, axis=3))
+    plain = Window(window.size, dilations=window.dilations)
+    return composer.vary(kernel, (composer.slice(image, kept), weight, bias), op=op, window=plain)
+
+
+def pad_with_copies(composer: Composer, source: Tensor, axis: int, before: list[int], after: list[int]) -> Tensor:
+    """Pad one axis with the given slices of the tensor itself."""
+    slices = {index: composer.slice(source, {axis: range(index, index + 1)}) for index in dict.fromkeys(before + after)}
+    return composer.concat([*(slices[index] for index in before), source, *(slices[index] for index in after)], axis)
+
+
+def _max_pool(composer: Composer, kernel: Kernel) -> Tensor | None:
+    if padding_of(kernel) is not None:
+        return _single_tap(composer, kernel)
+    image, pads = kernel.inputs[0], needed_pads(kernel)
+    zero_is_least = image.quantization is not None and image.quantization.zero_point.item() == np.iinfo(image.dtype).min
+    if zero_is_least or kernel.attributes.get("non_negative"):
+        image = composer.pad(image, pads)
+    else:
+        # XNNPACK pads only with zero. A window that covers padding covers the edge too, so the edge will do.
+        for axis, (before, after) in enumerate(pads):
+            image = pad_with_copies(composer, image, axis, [0] * before, [image.shape[axis] - 1] * after)
+    return composer.vary(kernel, (image,), window=_unpadded(kernel))
+
+
+def _average_pool(composer: Composer, kernel: Kernel) -> Tensor | None:
+    if padding_of(kernel) is not None:
+        return _single_tap(composer, kernel)
+    (image,), window, output = kernel.inputs, kernel.window, kernel.outputs[0]
+    assert window is not None
+    counted = []
+    for axis in (0, 1):
+        starts = np.arange(output.shape[1 + axis]) * window.strides[axis] - window.pads[axis]
+        counted.append(np.minimum(starts + window.size[axis], image.shape[1 + axis]) - np.maximum(starts, 0))
+    mean = composer.vary(kernel, (composer.pad(image, needed_pads(kernel)),), window=_unpadded(kernel))
+    return composer.binary(Op.MUL, mean, (window.taps / np.outer(*counted))[None, :, :, None])
+
+
+def _single_tap(composer: Composer, kernel: Kernel) -> Tensor | None:
+    assert kernel.window is not None
+    if kernel.window.size != (1, 1):
+        return None
+    image = kernel.inputs[0]
+    return composer.slice(
+        image, {1 + at: range(0, image.shape[1 + at], by) for at, by in enumerate(kernel.window.strides)}
+    )
+
+
+def _resize_nearest(composer: Composer, kernel: Kernel) -> Tensor:
+    """Whole factors are copies side by side, which XNNPACK runs. Others are gathered, to round as ONNX does."""
+    image, wanted = kernel.inputs[0], kernel.outputs[0].shape
+    shape = image.shape
+    for axis in (2, 1):
+        factor, rest = divmod(wanted[axis], shape[axis])
+        if rest:
+            scale = np.float32(wanted[axis]) / np.float32(shape[axis])
+            picks = np.minimum(np.arange(wanted[axis], dtype=np.float32) / scale, shape[axis] - 1)
+            image = composer.gather(composer.reshape(image, shape), constant(picks, INT32), axis)
+        elif factor > 1:
+            image = composer.concat([composer.reshape(image, (*shape[: axis + 1], -1))] * factor, axis + 1)
+        shape = with_size(shape, axis, wanted[axis])
+    return composer.reshape(image, wanted)
+
+
+WINDOW_RULES: dict[Op, Rule] = {
+    Op.CONV: _convolution,
+    Op.DEPTHWISE_CONV: _convolution,
+    Op.DENSE: _dense,
+    Op.TRANSPOSE_CONV: _transposed_convolution,
+    Op.MAX_POOL: _max_pool,
+    Op.AVERAGE_POOL: _average_pool,
+    Op.RESIZE_NEAREST: _resize_nearest,
+}
