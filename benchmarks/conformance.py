@@ -7,7 +7,7 @@ import re
 import sys
 from collections import Counter
 
-from tests.conformance import NEEDS_FLOAT64, Verdict, all_cases, check, in_onnxruntime, in_tflite
+from tests.support.conformance import NEEDS_FLOAT64, Verdict, all_cases, check, in_onnxruntime, in_tflite
 
 from .common import print_header, print_row
 

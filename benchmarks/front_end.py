@@ -11,7 +11,7 @@ import numpy as np
 
 from edgecc.graph.load import load_source
 from edgecc.graph.reference import Reference
-from tests.graphs import seeded_inputs
+from tests.support.graphs import seeded_inputs
 
 from .common import imagenet_model, print_header, print_row
 from .transformers import MINILM_SHAPES, minilm, vit

@@ -17,7 +17,7 @@ from edgecc.cost.probes import design
 from edgecc.errors import InputError
 from edgecc.transport.local import LocalTransport
 from edgecc.transport.protocol import Timed
-from tests.gpu import GPU
+from tests.support.gpu import GPU
 
 FASHION = Path(__file__).parents[1] / "examples" / "fashion.onnx"
 CPU = load_backend("tflite")

@@ -8,7 +8,7 @@ import pytest
 
 from edgecc import InputError
 from edgecc.output import OutputFolder
-from tests.reports import missed_report, sample_report
+from tests.support.reports import missed_report, sample_report
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX links, modes and signals")
 

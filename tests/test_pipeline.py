@@ -12,8 +12,8 @@ from edgecc.cost.model import cost_model
 from edgecc.graph.layers import layers_of
 from edgecc.search.meter import Meter
 from edgecc.search.workbench import Workbench
-from tests.networks import Network
-from tests.shared import shared_path
+from tests.support.networks import Network
+from tests.support.shared import shared_path
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 MODEL, SAMPLES = EXAMPLES / "fashion.onnx", EXAMPLES / "fashion.npz"

@@ -11,7 +11,7 @@ from PIL import Image
 
 from edgecc.cli import main
 from edgecc.graph.reference import Reference
-from tests.graphs import parsed
+from tests.support.graphs import parsed
 
 SIDE = 16
 

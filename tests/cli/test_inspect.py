@@ -2,7 +2,7 @@ import pytest
 
 import edgecc as api
 from tests.cli.commands import SIDE, assert_refused, edgecc, save_classifier, save_model
-from tests.shared import shared_path
+from tests.support.shared import shared_path
 
 
 @pytest.fixture

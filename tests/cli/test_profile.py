@@ -2,7 +2,7 @@ import pytest
 
 from edgecc import profiling
 from tests.cli.commands import assert_refused, compile_for_phone, edgecc, save_classifier
-from tests.shared import shared_path
+from tests.support.shared import shared_path
 
 
 @pytest.fixture(autouse=True)

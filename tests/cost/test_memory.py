@@ -5,7 +5,7 @@ import numpy as np
 from edgecc.cost.memory import footprint
 from edgecc.kernels.lower import lower
 from edgecc_targets.tflite import TFLiteBackend
-from tests.graphs import normalised
+from tests.support.graphs import normalised
 
 BACKEND = TFLiteBackend()
 

@@ -16,9 +16,9 @@ from edgecc.graph.load import load_source
 from edgecc.kernels.blank import blank_conversion, blank_layer
 from edgecc.precision import Precision
 from edgecc_targets.tflite import TFLiteBackend
-from tests.gpu import GPU
-from tests.random_graphs import random_model
-from tests.shared import shared_path
+from tests.support.gpu import GPU
+from tests.support.random_graphs import random_model
+from tests.support.shared import shared_path
 
 BACKEND = TFLiteBackend()
 PIXEL = cost_model(load_device("pixel7"), BACKEND)

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from tests.conformance import Verdict, all_cases, check, in_onnxruntime, in_tflite
+from tests.support.conformance import Verdict, all_cases, check, in_onnxruntime, in_tflite
 
 
 @pytest.fixture(scope="module")

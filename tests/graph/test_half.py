@@ -6,9 +6,9 @@ import edgecc
 from edgecc.errors import UnsupportedModelError
 from edgecc.graph.half import rounded_to_half, within_half
 from edgecc.graph.reference import Reference
-from tests.graphs import assert_same_outputs, normalised, op_counts, seeded_inputs
-from tests.random_graphs import random_model
-from tests.tflite import weights
+from tests.support.graphs import assert_same_outputs, normalised, op_counts, seeded_inputs
+from tests.support.random_graphs import random_model
+from tests.support.tflite import weights
 
 W, M = weights(8, 8, 1, 1), weights(8, 8)
 OVERFLOWING = {

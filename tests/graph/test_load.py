@@ -8,8 +8,8 @@ import pytest
 from edgecc.errors import InputError
 from edgecc.graph.load import load_source
 from edgecc.graph.normalise import OPERATORS
-from tests.graphs import assert_same_outputs, op_counts, parsed, seeded_inputs
-from tests.shared import SHARED, shared_path
+from tests.support.graphs import assert_same_outputs, op_counts, parsed, seeded_inputs
+from tests.support.shared import SHARED, shared_path
 
 DENSE = "g (float[1,64] x) => (y) { y = MatMul(x, w) }"
 

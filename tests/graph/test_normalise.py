@@ -6,7 +6,7 @@ import pytest
 from edgecc.errors import UnsupportedModelError
 from edgecc.graph.normalise import infer_shapes, normalise
 from edgecc.graph.values import set_constant_input
-from tests.graphs import assert_same_outputs, normalised, op_counts, parsed
+from tests.support.graphs import assert_same_outputs, normalised, op_counts, parsed
 
 
 def checked(model, tolerance=1e-5):

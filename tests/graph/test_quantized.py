@@ -11,9 +11,9 @@ from edgecc.graph.quantized import is_quantized, to_float
 from edgecc.graph.reference import Reference
 from edgecc.graph.values import constant_of
 from edgecc.precision import Precision
-from tests.conformance import in_tflite
-from tests.graphs import assert_same_outputs, normalised, op_counts, parsed, seeded_inputs
-from tests.shared import shared_path
+from tests.support.conformance import in_tflite
+from tests.support.graphs import assert_same_outputs, normalised, op_counts, parsed, seeded_inputs
+from tests.support.shared import shared_path
 
 NETWORK = """g (float[1,3,12,12] x) => (float[1,5] y) {
     a = Conv<pads=[1,1,1,1]>(x, w1, b1) b = Relu(a)

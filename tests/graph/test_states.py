@@ -1,7 +1,7 @@
 import pytest
 
 from edgecc.graph.states import mark_states, states_of
-from tests.graphs import normalised
+from tests.support.graphs import normalised
 
 
 def pairs(inputs: str, outputs: str, stated=None) -> dict[str, str]:

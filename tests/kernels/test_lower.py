@@ -10,9 +10,9 @@ from edgecc.kernels.lower import lower
 from edgecc.kernels.lowerings import LOWERINGS
 from edgecc.kernels.ops import LAYERS, Op
 from edgecc.precision import Precision
-from tests.graphs import normalised
-from tests.plain_quantizer import quantized
-from tests.tflite import weights
+from tests.support.graphs import normalised
+from tests.support.plain_quantizer import quantized
+from tests.support.tflite import weights
 
 
 def small_network():

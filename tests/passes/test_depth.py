@@ -4,9 +4,9 @@ import pytest
 from edgecc.graph.layers import layers_of
 from edgecc_passes.depth import DropBlocks
 from edgecc_passes.depth.merge import MergeLinearLayers
-from tests.graphs import assert_same_outputs, op_counts
-from tests.networks import Network
-from tests.studies import study_of
+from tests.support.graphs import assert_same_outputs, op_counts
+from tests.support.networks import Network
+from tests.support.studies import study_of
 
 
 def proposed(model, **settings):

@@ -19,8 +19,8 @@ from edgecc_passes.spatial import FactorizeSpatially, Spatial
 from edgecc_passes.svd import FactorizeSVD, LowRank
 from edgecc_passes.transfer import Transfer, TransferFilters, Turn
 from edgecc_passes.tucker import FactorizeTucker, Tucker
-from tests.graphs import assert_same_outputs, normalised, op_counts
-from tests.layers import SquaredError, fresh_damage, one_convolution, seeded, study_of
+from tests.support.graphs import assert_same_outputs, normalised, op_counts
+from tests.support.layers import SquaredError, fresh_damage, one_convolution, seeded, study_of
 
 WINDOWS = ["pads=[1,1,1,1]", "pads=[0,1,1,0], strides=[2,1]", "pads=[2,1,2,1], dilations=[2,1], strides=[1,2]"]
 LOW_RANK = [FactorizeCP, FactorizeTucker, FactorizeSpatially, FactorizeSVD, SubstituteSeparable, SubstituteFire]

@@ -10,9 +10,9 @@ from edgecc_passes.depth import DropBlocks
 from edgecc_passes.prune import PruneChannels
 from edgecc_passes.prune.criteria import by_reconstruction
 from edgecc_passes.prune.readers import Reader, compensated
-from tests.graphs import assert_same_outputs
-from tests.networks import Network
-from tests.studies import study_of
+from tests.support.graphs import assert_same_outputs
+from tests.support.networks import Network
+from tests.support.studies import study_of
 
 
 def widths(technique):

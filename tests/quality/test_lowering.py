@@ -10,9 +10,9 @@ from edgecc.kernels.lower import lower
 from edgecc.kernels.ops import Op
 from edgecc.precision import Precision
 from edgecc.quality.lowering import TOLERANCES, check_lowering
-from tests.graphs import normalised, seeded_inputs
-from tests.plain_quantizer import quantized
-from tests.tflite import BACKEND, compile_model, weights
+from tests.support.graphs import normalised, seeded_inputs
+from tests.support.plain_quantizer import quantized
+from tests.support.tflite import BACKEND, compile_model, weights
 
 
 def network(precision, depth=3):

@@ -1,7 +1,7 @@
 from html.parser import HTMLParser
 
 from edgecc.report.html import render_page
-from tests.reports import sample_report
+from tests.support.reports import sample_report
 
 
 class Page(HTMLParser):

@@ -1,6 +1,6 @@
 from edgecc.cli.shared import console
 from edgecc.report.terminal import print_report
-from tests.reports import missed_report, sample_report
+from tests.support.reports import missed_report, sample_report
 
 
 def printed(report):

@@ -14,7 +14,7 @@ from edgecc.precision import Precision
 from edgecc.search.choices import Choice, Cut, Drop, Form, Kind, Plan, Region, Variable, Width
 from edgecc.search.planner import NO_CEILINGS, Goal, Planner
 from edgecc.search.sketch import Price, Sketch
-from tests.graphs import normalised
+from tests.support.graphs import normalised
 
 LEAST_DAMAGE = Price(damage=1.0)
 

@@ -4,8 +4,8 @@ import pytest
 from edgecc.graph.layers import layers_of, set_weights
 from edgecc.graph.reference import Reference
 from edgecc.search import probe
-from tests.networks import Network
-from tests.studies import study_of
+from tests.support.networks import Network
+from tests.support.studies import study_of
 
 
 @pytest.fixture

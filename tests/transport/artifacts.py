@@ -2,7 +2,7 @@
 
 from edgecc.backend import load_backend
 from edgecc.kernels.lower import lower
-from tests.graphs import normalised
+from tests.support.graphs import normalised
 
 # Its names hold benchmark_model's separators and the shell's, and are out of alphabetical order.
 TWO_WAYS = """g (float[1,4] "z:0, $x", float[2,1] "a 'b'") => (float[2,4] "y:1", bool[2,4] "it's") {

@@ -9,7 +9,7 @@ from edgecc.backend import load_backend
 from edgecc.transport.connect import connect
 from edgecc.transport.protocol import DeviceError, Setting
 from tests.cli.commands import assert_refused, edgecc
-from tests.graphs import seeded_inputs
+from tests.support.graphs import seeded_inputs
 from tests.transport.artifacts import TWO_WAYS, written
 from tests.transport.machines import stand_in
 from tests.transport.phones import Phone

@@ -13,7 +13,7 @@ from edgecc.transport.protocol import DeviceError, Setting
 from edgecc.transport.shell import Job
 from edgecc.transport.ssh import open_shell
 from tests.cli.commands import assert_refused, edgecc
-from tests.graphs import seeded_inputs
+from tests.support.graphs import seeded_inputs
 from tests.transport.artifacts import TWO_WAYS, written
 from tests.transport.machines import stand_in
 

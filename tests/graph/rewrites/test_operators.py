@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from edgecc.errors import UnsupportedModelError
 from edgecc.graph.normalise import OPERATORS, normalise
 from edgecc.graph.reference import Reference
-from tests.conformance import in_tflite
-from tests.graphs import assert_same_outputs, op_counts, parsed, seeded_inputs
+from tests.support.conformance import in_tflite
+from tests.support.graphs import assert_same_outputs, op_counts, parsed, seeded_inputs
 
 
 def weights(*shape):

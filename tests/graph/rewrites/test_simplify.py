@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edgecc.graph.normalise import normalise
-from tests.graphs import assert_same_outputs, op_counts, parsed
+from tests.support.graphs import assert_same_outputs, op_counts, parsed
 
 
 def weights(*shape):

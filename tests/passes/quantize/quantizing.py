@@ -8,8 +8,8 @@ from edgecc.graph.marks import precision_of
 from edgecc.graph.reference import Reference
 from edgecc.precision import Precision
 from edgecc_passes.quantize import Quantize
-from tests.graphs import seeded_inputs
-from tests.studies import study_of
+from tests.support.graphs import seeded_inputs
+from tests.support.studies import study_of
 
 
 def technique_for(model, precision=Precision.INT8, samples=48, **settings):

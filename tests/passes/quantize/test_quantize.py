@@ -16,8 +16,6 @@ from edgecc_passes.quantize import Quantize
 from edgecc_passes.quantize.grid import Grid
 from edgecc_passes.quantize.technique import RUINOUS
 from edgecc_targets.tflite import TFLiteBackend, partitions
-from tests.graphs import normalised, op_counts, seeded_inputs
-from tests.networks import Network
 from tests.passes.quantize.quantizing import (
     apply,
     assert_qdq_form,
@@ -28,7 +26,9 @@ from tests.passes.quantize.quantizing import (
     technique_for,
     unseen_outputs,
 )
-from tests.studies import study_of
+from tests.support.graphs import normalised, op_counts, seeded_inputs
+from tests.support.networks import Network
+from tests.support.studies import study_of
 
 BLOCKS = {
     "layer": lambda net, x: net.layer(x, 8, size=3),

@@ -9,8 +9,8 @@ import torch
 from edgecc.precision import Precision
 from edgecc_passes.quantize import repair, technique
 from edgecc_passes.quantize.weights import choose_weight_scales, round_to_nearest, round_with_compensation
-from tests.networks import Network
 from tests.passes.quantize.quantizing import assert_qdq_form, quantized, relative_error, scale_of, technique_for
+from tests.support.networks import Network
 
 SIZES = np.array([30, 1, 0.3, 0.3, 1, 0.3, 0.3, 1]).reshape(-1, 1, 1, 1)
 

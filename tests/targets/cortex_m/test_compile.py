@@ -10,7 +10,7 @@ from edgecc.errors import InputError, UnsupportedModelError
 from edgecc.graph.load import load_source
 from edgecc.graph.reference import Reference
 from tests.cli.commands import save_model
-from tests.shared import shared_path
+from tests.support.shared import shared_path
 from tests.targets.cortex_m.oracle import assert_same_bits, in_micro
 
 RANDOM = np.random.default_rng(0)

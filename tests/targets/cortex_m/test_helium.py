@@ -17,7 +17,7 @@ from edgecc_targets.cortex_m.cores import M55
 from edgecc_targets.cortex_m.generate import generate
 from edgecc_targets.cortex_m.legal import legalised
 from edgecc_targets.cortex_m.manifest import Manifest
-from tests.shared import shared_path
+from tests.support.shared import shared_path
 from tests.targets.cortex_m.assorted import one_of_each
 from tests.targets.cortex_m.layers import INT8, Net, feeds_for, random_layers, same
 from tests.targets.cortex_m.oracle import WARNINGS, assert_same_bits, in_micro, sanitized, tool

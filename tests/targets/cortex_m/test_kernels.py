@@ -19,10 +19,10 @@ from edgecc_targets.cortex_m.generate import generate
 from edgecc_targets.cortex_m.host import HostRunner
 from edgecc_targets.cortex_m.micro import write_micro
 from edgecc_targets.cortex_m.tables import TABLE_OPS
-from tests.graphs import seeded_inputs
-from tests.plain_quantizer import quantized
-from tests.random_graphs import random_model
-from tests.shared import shared_path
+from tests.support.graphs import seeded_inputs
+from tests.support.plain_quantizer import quantized
+from tests.support.random_graphs import random_model
+from tests.support.shared import shared_path
 from tests.targets.cortex_m.layers import INT8, PROBABILITY, Net, feeds_for, random_layers
 from tests.targets.cortex_m.oracle import assert_same_bits, in_micro, sanitized
 

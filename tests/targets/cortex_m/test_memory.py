@@ -12,7 +12,7 @@ from edgecc_targets.cortex_m.generate import generate
 from edgecc_targets.cortex_m.legal import legal_graph
 from edgecc_targets.cortex_m.micro import write_micro
 from edgecc_targets.cortex_m.program import plan
-from tests.shared import shared_path
+from tests.support.shared import shared_path
 from tests.targets.cortex_m.layers import Net, feeds_for, same
 from tests.targets.cortex_m.oracle import assert_same_bits, in_micro, sanitized, tool
 

@@ -13,7 +13,7 @@ from edgecc_targets.cortex_m.board.tools import GCC, QEMU
 from edgecc_targets.cortex_m.cores import CORES
 from edgecc_targets.cortex_m.generate import generate
 from tests.cli.commands import assert_refused, edgecc
-from tests.shared import shared_path
+from tests.support.shared import shared_path
 from tests.targets.cortex_m.boards import (
     FLASH_START,
     LOOPBACK,

@@ -12,10 +12,10 @@ from edgecc.graph.values import constant_of
 from edgecc.kernels.lower import lower
 from edgecc.precision import Precision
 from edgecc_targets.onnx import OnnxBackend
-from tests.graphs import assert_same_outputs, normalised
-from tests.plain_quantizer import quantized
-from tests.random_graphs import random_model
-from tests.tflite import weights
+from tests.support.graphs import assert_same_outputs, normalised
+from tests.support.plain_quantizer import quantized
+from tests.support.random_graphs import random_model
+from tests.support.tflite import weights
 
 BACKEND = OnnxBackend()
 FASHION = Path(__file__).parents[3] / "examples" / "fashion.onnx"

@@ -14,9 +14,9 @@ from edgecc.graph.reference import Reference
 from edgecc.kernels.blank import blank_layer
 from edgecc.kernels.graph import KernelGraph
 from edgecc.kernels.lower import lower
-from tests.graphs import normalised
-from tests.plain_quantizer import quantized
-from tests.tflite import BACKEND, assert_matches_onnxruntime, compile_model, compile_text, weights
+from tests.support.graphs import normalised
+from tests.support.plain_quantizer import quantized
+from tests.support.tflite import BACKEND, assert_matches_onnxruntime, compile_model, compile_text, weights
 
 
 def classifier():

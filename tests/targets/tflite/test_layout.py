@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.tflite import assert_matches_onnxruntime, compile_text, weights
+from tests.support.tflite import assert_matches_onnxruntime, compile_text, weights
 
 EDGE_TRANSPOSES = 2
 

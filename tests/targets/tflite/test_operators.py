@@ -5,7 +5,7 @@ import pytest
 
 from edgecc.errors import InputError, UnsupportedModelError
 from edgecc.graph.reference import Reference
-from tests.tflite import assert_matches_onnxruntime, compile_text, weights
+from tests.support.tflite import assert_matches_onnxruntime, compile_text, weights
 
 RANDOM = np.random.default_rng(0)
 

@@ -7,9 +7,9 @@ from edgecc.kernels.lower import lower
 from edgecc.kernels.ops import Op
 from edgecc.precision import Precision
 from edgecc_targets.tflite import packing
-from tests.graphs import normalised
-from tests.plain_quantizer import quantized
-from tests.tflite import BACKEND, assert_matches_onnxruntime, compile_model, weights
+from tests.support.graphs import normalised
+from tests.support.plain_quantizer import quantized
+from tests.support.tflite import BACKEND, assert_matches_onnxruntime, compile_model, weights
 
 
 @pytest.mark.parametrize(

@@ -14,10 +14,10 @@ from edgecc.precision import Precision
 from edgecc.quality.lowering import check_lowering
 from edgecc_targets.tflite import partitions
 from edgecc_targets.tflite.delegation import is_delegated
-from tests.graphs import normalised, seeded_inputs
-from tests.plain_quantizer import quantized
-from tests.shared import shared_path
-from tests.tflite import BACKEND, assert_matches_onnxruntime, compile_model, compile_text, weights
+from tests.support.graphs import normalised, seeded_inputs
+from tests.support.plain_quantizer import quantized
+from tests.support.shared import shared_path
+from tests.support.tflite import BACKEND, assert_matches_onnxruntime, compile_model, compile_text, weights
 
 TWO_STEPS = 2.5 / 127
 

@@ -8,10 +8,10 @@ from edgecc.quality.lowering import check_lowering
 from edgecc_targets.tflite import partitions
 from edgecc_targets.tflite.delegation import is_delegated
 from edgecc_targets.tflite.schedule import scheduled
-from tests.graphs import seeded_inputs
-from tests.plain_quantizer import quantized
-from tests.random_graphs import random_model
-from tests.tflite import BACKEND, assert_matches_onnxruntime, compile_model, compile_text
+from tests.support.graphs import seeded_inputs
+from tests.support.plain_quantizer import quantized
+from tests.support.random_graphs import random_model
+from tests.support.tflite import BACKEND, assert_matches_onnxruntime, compile_model, compile_text
 
 
 @pytest.mark.parametrize("seed", [*range(60), 226, 559, 905])

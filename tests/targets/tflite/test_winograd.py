@@ -12,7 +12,7 @@ from edgecc.kernels.lower import lower
 from edgecc.kernels.ops import Op
 from edgecc.precision import Precision
 from edgecc_targets.tflite import TFLiteBackend, partitions, winograd
-from tests.graphs import normalised, seeded_inputs
+from tests.support.graphs import normalised, seeded_inputs
 
 BACKEND = TFLiteBackend()
 SAME = Window((3, 3), pads=(1, 1, 1, 1))

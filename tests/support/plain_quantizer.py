@@ -8,8 +8,8 @@ from edgecc.graph.normalise import infer_shapes
 from edgecc.graph.reference import Reference
 from edgecc.graph.values import constant_of, new_constant, set_constant_input
 from edgecc.precision import Precision
-from tests.graphs import seeded_inputs
-from tests.tflite import BACKEND
+from tests.support.graphs import seeded_inputs
+from tests.support.tflite import BACKEND
 
 _LAYERS = ("Conv", "ConvTranspose", "Gemm")
 _SEVERAL_INPUTS = ("Add", "Sub", "Mul", "Max", "Min", "PRelu", "MatMul", "Concat")

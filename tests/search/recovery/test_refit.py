@@ -13,8 +13,8 @@ from edgecc.search.recovery.refit import Refit
 from edgecc_passes.cp import CP, FactorizeCP
 from edgecc_passes.depth import DropBlocks
 from edgecc_passes.prune import PruneChannels
-from tests.graphs import normalised
-from tests.layers import (
+from tests.support.graphs import normalised
+from tests.support.layers import (
     correlated_samples,
     fresh_damage,
     one_convolution,

@@ -19,9 +19,9 @@ from edgecc.options import Interface
 from edgecc.ports import ports_of
 from edgecc.precision import Precision
 from edgecc.quality.lowering import check_lowering
-from tests.graphs import normalised, op_counts
-from tests.plain_quantizer import quantized
-from tests.tflite import BACKEND, Artifact, compile_model, weights
+from tests.support.graphs import normalised, op_counts
+from tests.support.plain_quantizer import quantized
+from tests.support.tflite import BACKEND, Artifact, compile_model, weights
 
 INTEGERS = {"integer_only": True, "input_type": "int8", "output_type": "int8"}
 PIXELS = np.random.default_rng(0).integers(0, 256, (1, 6, 8, 3), np.uint8)

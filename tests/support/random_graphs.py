@@ -4,7 +4,7 @@ from math import prod
 
 import numpy as np
 
-from tests.graphs import normalised
+from tests.support.graphs import normalised
 
 
 def _listed(values):

@@ -9,8 +9,8 @@ from edgecc.search.recovery.refit import Refit
 from edgecc_passes.cp import CP, FactorizeCP
 from edgecc_passes.prune import PruneChannels
 from edgecc_passes.svd import FactorizeSVD, LowRank
-from tests.graphs import normalised
-from tests.layers import correlated_samples, fresh_damage, residual_network, seeded, study_of, weights_of
+from tests.support.graphs import normalised
+from tests.support.layers import correlated_samples, fresh_damage, residual_network, seeded, study_of, weights_of
 
 
 def compressed(**settings):

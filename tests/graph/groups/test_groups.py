@@ -7,8 +7,8 @@ from edgecc.graph.groups.mapping import map_channels
 from edgecc.graph.groups.removal import remove_units
 from edgecc.graph.layers import layers_of, set_weights
 from edgecc.graph.normalise import OPERATORS
-from tests.graphs import assert_same_outputs
-from tests.networks import Network
+from tests.support.graphs import assert_same_outputs
+from tests.support.networks import Network
 
 
 def checked_groups(model, seed=0, frozen=()):

@@ -8,7 +8,7 @@ from edgecc.graph.in_torch.graph import TorchGraph
 from edgecc.graph.layers import layers_of
 from edgecc.quality.metric import damage
 from edgecc.search.study import Study
-from tests.graphs import normalised
+from tests.support.graphs import normalised
 
 
 class SquaredError:

@@ -4,7 +4,7 @@ from edgecc.data.samples import Samples
 from edgecc.options import Effort
 from edgecc.search.study import Study
 from edgecc_targets.tflite import TFLiteBackend
-from tests.graphs import seeded_inputs
+from tests.support.graphs import seeded_inputs
 
 
 class Difference:

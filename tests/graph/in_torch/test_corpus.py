@@ -6,8 +6,8 @@ from edgecc.graph.in_torch.graph import TorchGraph
 from edgecc.graph.load import load_source
 from edgecc.graph.reference import Reference
 from tests.graph.test_groups import checked_groups
-from tests.graphs import seeded_inputs
-from tests.shared import shared_path
+from tests.support.graphs import seeded_inputs
+from tests.support.shared import shared_path
 
 MODELS = {
     "fastestdet": {},

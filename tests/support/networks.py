@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.graphs import normalised
+from tests.support.graphs import normalised
 
 
 class Network:

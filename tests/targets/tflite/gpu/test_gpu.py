@@ -12,11 +12,11 @@ from edgecc.graph.layers import LayerShape, Window
 from edgecc.graph.load import load_source
 from edgecc.kernels.blank import blank_layer
 from edgecc.kernels.lower import lower
-from tests.gpu import GPU, compile_for_gpu, left_to_the_cpu
-from tests.graphs import normalised
-from tests.random_graphs import random_model
-from tests.shared import shared_path
-from tests.tflite import assert_matches_onnxruntime, compile_model, weights
+from tests.support.gpu import GPU, compile_for_gpu, left_to_the_cpu
+from tests.support.graphs import normalised
+from tests.support.random_graphs import random_model
+from tests.support.shared import shared_path
+from tests.support.tflite import assert_matches_onnxruntime, compile_model, weights
 
 WIDE = blank_layer(LayerShape(64, 64, (28, 28), Window((3, 3), pads=(1, 1, 1, 1))))
 THIN = blank_layer(LayerShape(16, 2, (64, 64), Window((3, 3), pads=(1, 1, 1, 1))))

@@ -14,7 +14,7 @@ from edgecc.errors import UnsupportedModelError
 from edgecc.graph.reference import Reference
 from edgecc.kernels.lower import lower
 from edgecc_targets.tflite import TFLiteBackend, partitions
-from tests.graphs import normalised, seeded_inputs
+from tests.support.graphs import normalised, seeded_inputs
 
 BACKEND = TFLiteBackend()
 _OPERATOR_NAMES = {number: name for name, number in vars(schema.BuiltinOperator).items() if name.isupper()}

@@ -9,8 +9,8 @@ from edgecc.graph.layers import LayerShape, Window, layers_of, set_weights
 from edgecc.search.fitting.problem import LayerProblem
 from edgecc.search.statistics import patches as statistics_patches
 from edgecc.search.statistics.patches import PatchMoments
-from tests.graphs import normalised
-from tests.layers import fresh_damage, one_convolution, seeded, study_of
+from tests.support.graphs import normalised
+from tests.support.layers import fresh_damage, one_convolution, seeded, study_of
 
 pairs = st.tuples(st.integers(1, 3), st.integers(1, 3))
 windows = st.builds(Window, pairs, pairs, pairs, st.tuples(*4 * [st.integers(0, 2)]))

@@ -9,7 +9,7 @@ from ai_edge_litert import schema_py_generated as schema
 from edgecc.errors import UnsupportedModelError
 from edgecc.kernels.lower import lower
 from edgecc_targets.tflite.gpu.backend import GpuDelegateBackend
-from tests.tflite import Artifact
+from tests.support.tflite import Artifact
 
 GPU = GpuDelegateBackend()
 # From `NewOperationParser` in the delegate's model_builder.cc, as far as our writer has them.
