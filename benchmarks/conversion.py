@@ -8,29 +8,46 @@ import csv
 from functools import partial
 
 import numpy as np
+import torch
 
 import edgecc
 from benchmarks import cases, peers, transformers
 from benchmarks.common import CORPUS, imagenet_model
 from edgecc.data.seeded import seeded_samples
+from edgecc.graph.in_torch.graph import TorchGraph
 from edgecc.graph.load import load_source
 from edgecc.graph.reference import Reference
 from edgecc.kernels.lower import lower
 from edgecc.kernels.ops import Op
 from edgecc_targets.tflite import partitions
 
+TOLERANCE = 1e-3
 FLOAT = ("--target", "host", "--precision", "fp32", "--passes", "none")
 
 
-def relative_error(source, compiled):
-    reference, worst = Reference(source.original), 0.0
-    for feed in seeded_samples(compiled.report.source.inputs, 2, seed=99):
-        actual = edgecc.run(compiled.folder, feed)
-        for name, expected in reference.run(feed).items():
-            expected = expected.astype(np.float64)
-            span = np.ptp(expected) or np.abs(expected).max() or 1.0
-            worst = max(worst, np.abs(actual[name] - expected).max() / span)
-    return worst
+def relative_error(expected, actual):
+    spans = {name: np.ptp(values) or np.abs(values).max() or 1.0 for name, values in expected.items()}
+    return max(
+        np.abs(actual[name].astype(np.float64) - values).max() / spans[name] for name, values in expected.items()
+    )
+
+
+def in_float64(model, feed):
+    graph = TorchGraph(model)
+    graph.weights |= {name: weight.double() for name, weight in graph.weights.items() if weight.is_floating_point()}
+    outputs = graph.run({name: torch.tensor(array)[None].double() for name, array in feed.items()})
+    return {name: values[0].numpy() for name, values in outputs.items()}
+
+
+def error_text(source, compiled):
+    """Where the two runtimes disagree, float64 arithmetic says which of them is off."""
+    feeds, reference = seeded_samples(compiled.report.source.inputs, 2, seed=99), Reference(source.original)
+    runs = [(feed, reference.run(feed), edgecc.run(compiled.folder, feed)) for feed in feeds]
+    feed, theirs, ours = max(runs, key=lambda run: relative_error(*run[1:]))
+    if (error := relative_error(theirs, ours)) <= TOLERANCE:
+        return f"{error:.0e}"
+    exact = in_float64(source.model, feed)
+    return f"{error:.0e} (float64: ours {relative_error(exact, ours):.0e}, theirs {relative_error(exact, theirs):.0e})"
 
 
 def peer_job(model, shapes):
@@ -54,7 +71,7 @@ def convert(find_model, shapes, name):
     jobs = [cases.litert_job(compiled.artifact), cases.litert_job(last.artifact), peer_job(model, shapes)]
     own_ms, last_ms, *peer_ms = cases.times_ms(*filter(None, jobs), seconds=1.5)
     peer = f"{peer_ms[0]:.3g} ({peer_ms[0] / last_ms:.2f}x)" if peer_ms else "fails"
-    error = f"{relative_error(source, compiled):.0e}"
+    error = error_text(source, compiled)
     return error, partitions(compiled.artifact)[0], transposes, f"{own_ms:.3g}", f"{last_ms:.3g}", peer
 
 
