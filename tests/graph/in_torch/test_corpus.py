@@ -5,8 +5,8 @@ import torch
 from edgecc.graph.in_torch.graph import TorchGraph
 from edgecc.graph.load import load_source
 from edgecc.graph.reference import Reference
-from tests.graph.test_groups import checked_groups
 from tests.support.graphs import seeded_inputs
+from tests.support.groups import checked_groups
 from tests.support.shared import shared_path
 
 MODELS = {
