@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..arrays import Array, Feed
+from ..integers import ceil_div
 from ..ports import Port
 from .samples import Samples, digest_of
 
@@ -63,7 +64,7 @@ def _patchwork(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
     total = np.zeros(shape, np.float32)
     for side, share in zip(_PATCH_SIDES, rng.dirichlet(np.ones(len(_PATCH_SIDES))), strict=True):
         steps = [side if size > 4 else 1 for size in shape]
-        layer = rng.standard_normal([-(-size // step) for size, step in zip(shape, steps, strict=True)], np.float32)
+        layer = rng.standard_normal([ceil_div(size, step) for size, step in zip(shape, steps, strict=True)], np.float32)
         for axis, step in enumerate(steps):
             layer = layer.take(np.arange(shape[axis]) // step, axis)
         total += np.float32(np.sqrt(share)) * layer

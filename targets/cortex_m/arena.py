@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from edgecc.integers import round_up
 from edgecc.kernels.graph import Tensor
 
 from .stages import Stage
@@ -37,7 +38,7 @@ class Arena:
 
 
 def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+    return round_up(size, ALIGNMENT)
 
 
 def buffers_of(stages: Sequence[Stage], inputs: Iterable[Tensor], outputs: Iterable[Tensor]) -> list[Buffer]:

@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgecc.arrays import Array
+from edgecc.integers import round_up
 from edgecc.kernels.compose import with_size
 from edgecc.kernels.graph import Kernel, KernelGraph, Tensor
 from edgecc.kernels.ops import Op
@@ -82,7 +83,7 @@ def _narrow(kernels: list[Kernel], carriers: Sequence[int], ends: Sequence[int])
     needed = np.any([Layer(kernels[at]).weights.any((0, 1, 2)) & (known[at] == _VARIES) for at in ends], axis=0)
     step = 1 if needed.size % _STEP else _STEP
     count = max(needed.sum(), 2)  # With one channel, a depthwise layer would not be one.
-    kept = np.sort(np.argsort(~needed, kind="stable")[: -(-count // step) * step])
+    kept = np.sort(np.argsort(~needed, kind="stable")[: round_up(count, step)])
     if kept.size >= needed.size:
         return {}
     for index in ends:

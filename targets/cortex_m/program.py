@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from edgecc.integers import ceil_div
 from edgecc.kernels.graph import Kernel, KernelGraph, Tensor
 
 from .arena import Arena, buffers_of, needs, place
@@ -98,7 +99,7 @@ def _banded_within(
             return
         rows = stages[last].output.shape[1]
         alive = [each.owner for each in buffers if each.first < first <= each.last and isinstance(each.owner, Tensor)]
-        for height in sorted({-(-rows // count) for count in _BAND_COUNTS} - {rows}, reverse=True):
+        for height in sorted({ceil_div(rows, count) for count in _BAND_COUNTS} - {rows}, reverse=True):
             stage = banded(stages[first : last + 1], height, plain.core)
             need = max(needs(buffers_of([stage], alive, later & {*alive, stage.output})))
             yield need, stage

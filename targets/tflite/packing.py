@@ -15,6 +15,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgecc.arrays import Array
+from edgecc.integers import ceil_div
 from edgecc.kernels.compose import Composer
 from edgecc.kernels.graph import Kernel, Tensor
 from edgecc.kernels.ops import Op
@@ -79,7 +80,7 @@ def packed(composer: Composer, kernel: Kernel, pixels: int) -> Tensor:
         wide[pixel, :, :, pixel * stride : pixel * stride + taps] = weight.data
     weight = repeated(weight, wide.reshape(-1, *wide.shape[2:]), pixels)
     bias = repeated(bias, np.tile(bias.data, pixels), pixels)
-    groups = -(-width // pixels)
+    groups = ceil_div(width, pixels)
     top, left, bottom, right = window.pads
     pads = (top, left, bottom, right + (groups * pixels - width) * stride)
     size, strides = (window.size[0], wide.shape[3]), (window.strides[0], pixels * stride)

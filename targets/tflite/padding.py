@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from edgecc.integers import ceil_div
 from edgecc.kernels.graph import Kernel
 from edgecc.kernels.ops import Op
 
@@ -20,7 +21,7 @@ def padding_of(kernel: Kernel) -> Padding | None:
         reach = window.dilations[axis] * (window.size[axis] - 1) + 1
         overhang = (narrow[axis] - 1) * stride + reach - wide[axis]
         valid &= window.pads[axis] == 0 and -stride < overhang <= 0
-        same &= window.pads[axis] == max(overhang, 0) // 2 and narrow[axis] == -(-wide[axis] // stride)
+        same &= window.pads[axis] == max(overhang, 0) // 2 and narrow[axis] == ceil_div(wide[axis], stride)
     return "VALID" if valid else "SAME" if same else None
 
 

@@ -22,6 +22,7 @@ import numpy as np
 
 from edgecc.arrays import Array
 from edgecc.graph.layers import Pair, Window
+from edgecc.integers import ceil_div
 from edgecc.kernels.blank import blank_constant
 from edgecc.kernels.compose import Composer, constant, with_size
 from edgecc.kernels.graph import Kernel, Tensor
@@ -52,7 +53,7 @@ def algorithms(kernel: Kernel) -> list[str]:
         return []
 
     def overhang(tile: Pair) -> float:
-        return prod(_count(size, step) * step / size for size, step in zip(shape.output_size, tile, strict=True))
+        return prod(ceil_div(size, step) * step / size for size, step in zip(shape.output_size, tile, strict=True))
 
     return [name for name, tile in _TILES.items() if overhang(tile) <= _MOST_OVERHANG]
 
@@ -83,8 +84,8 @@ def schedule(kernel: Kernel) -> list[Kernel]:
 
 def _bands(image: Tensor, output: Tensor, tile_rows: int) -> list[range]:
     height = output.shape[1]
-    wanted = _count(max(image.size, output.size) * image.dtype.itemsize, _BAND_BYTES)
-    rows = _count(_count(height, tile_rows), wanted) * tile_rows
+    wanted = ceil_div(max(image.size, output.size) * image.dtype.itemsize, _BAND_BYTES)
+    rows = ceil_div(ceil_div(height, tile_rows), wanted) * tile_rows
     return [range(start, min(start + rows, height)) for start in range(0, height, rows)]
 
 
@@ -104,7 +105,7 @@ def _by_rows(composer: Composer, strips: Iterable[Tensor], weights: Sequence[Ten
 def _by_tiles(composer: Composer, strips: Sequence[Tensor], weights: Sequence[Tensor], left: int, width: int) -> Tensor:
     batch, down, _, depth = strips[0].shape
     tile_rows, tile_columns, channels = len(strips) - 2, len(weights) - 2, weights[0].shape[2]
-    across = _count(width, tile_columns)
+    across = ceil_div(width, tile_columns)
     tiles = batch * down * across
     columns = _transform_input(composer, composer.concat(strips, 0), 2, tile_columns, left, width)
     branches = []
@@ -126,7 +127,7 @@ def _transform_input(
 
     Each is recorded only when it is asked for, so that it runs just before the kernel that reads it.
     """
-    tiles, channels = _count(outputs, tile), image.shape[3]
+    tiles, channels = ceil_div(outputs, tile), image.shape[3]
 
     def along(value: int, other: int) -> Pair:
         return (value, other) if axis == 1 else (other, value)
@@ -170,7 +171,3 @@ def _transformed_weights(weight: Tensor, tile: Pair) -> list[Tensor]:
 @cache
 def _zeros(channels: int) -> Tensor:
     return constant(np.zeros(channels))
-
-
-def _count(size: int, step: int) -> int:
-    return -(-size // step)

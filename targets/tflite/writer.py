@@ -17,6 +17,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from edgecc.arrays import Array
 from edgecc.errors import InputError
+from edgecc.integers import round_up
 from edgecc.kernels.batch import batched_tensors
 from edgecc.kernels.graph import Kernel, KernelGraph, Tensor
 from edgecc.precision import Precision
@@ -87,7 +88,7 @@ class _Tables:
             if np.array_equal(self.buffers[index - 1].data, data):
                 return index
         alike.append(len(self.buffers) + 1)
-        start = -(-(self.data_bytes + _LENGTH_BYTES) // _ALIGNMENT) * _ALIGNMENT
+        start = round_up(self.data_bytes + _LENGTH_BYTES, _ALIGNMENT)
         self.buffers.append(_Buffer(data, type_name, start))
         return len(self.buffers)  # Buffer 0 is always the empty one.
 

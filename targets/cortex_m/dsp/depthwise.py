@@ -14,6 +14,7 @@ import numpy as np
 
 from edgecc.arrays import Array
 from edgecc.graph.layers import LayerShape, Window
+from edgecc.integers import ceil_div, round_up
 from edgecc.kernels.graph import Kernel
 
 from ..cores import Core
@@ -39,7 +40,7 @@ class Sweep:
 
     @property
     def words(self) -> int:
-        return -(-len(self.rows) * len(self.taps) // 2)
+        return ceil_div(len(self.rows) * len(self.taps), 2)
 
     def uses(self, window: Window, pixels: int) -> dict[int, list[tuple[int, int]]]:
         """For each column of input, from the left: the pixels that take it, and by which of this sweep's taps."""
@@ -80,7 +81,7 @@ def depthwise(kernel: Kernel, core: Core) -> Routine | None:
     if is_too_large or row_bytes > LARGEST_STEP or (channels and not found):
         return None
     # Rounded up, so that layers come to share one.
-    padding_bytes = -(-row_bytes // 256) * 256 if window.pads[0] or window.pads[2] else 0
+    padding_bytes = round_up(row_bytes, 256) if window.pads[0] or window.pads[2] else 0
 
     def code() -> Code:
         assert channels is not None and found is not None
@@ -122,7 +123,7 @@ def _stretches(shape: LayerShape) -> tuple[Stretch, ...]:
     """With the widest tiles whose loads and stores are all within reach of one pointer. Empty if there are none."""
     width = shape.output_size[1]
     for limit in range(_TILE_PIXELS, 0, -1):
-        pixels = -(-width // -(-width // limit))
+        pixels = ceil_div(width, ceil_div(width, limit))
         runs = [list(run) for _, run in groupby(_tiles(shape, pixels), key=lambda tile: (tile.pixels, tile.inside))]
         reach = max((len(run[0].inside) - 1) * shape.in_channels for run in runs)
         if max(reach, (pixels - 1) * shape.out_channels) <= LARGEST_OFFSET:

@@ -1,6 +1,7 @@
 """Pools, four channels at a time."""
 
 from edgecc.graph.layers import LayerShape
+from edgecc.integers import ceil_div
 from edgecc.kernels.graph import Kernel
 from edgecc.kernels.ops import Op
 
@@ -20,10 +21,10 @@ def pool(kernel: Kernel, core: Core) -> Routine | None:
         return None
     shape, average = LayerShape(channels, channels, (height, width), window, channels), kernel.op is Op.AVERAGE_POOL
     rows, columns = (int(taps_inside(shape, axis).sum()) for axis in range(2))
-    runs = rows * shape.output_size[1] * (-(-window.size[1] // _HALFWORD_TAPS) if average else 1)
+    runs = rows * shape.output_size[1] * (ceil_div(window.size[1], _HALFWORD_TAPS) if average else 1)
     amounts = {"words": (30 if average else 8) * shape.positions, "runs": 10 * runs, "taps": 5 * rows * columns}
     return Routine(
-        {f"dsp_{kernel.op}.{name}": amount * -(-channels // 4) for name, amount in amounts.items()},
+        {f"dsp_{kernel.op}.{name}": amount * ceil_div(channels, 4) for name, amount in amounts.items()},
         lambda: Code(
             render(__package__, "pool.c", shape=shape, average=average, run=_HALFWORD_TAPS), {}, INTRINSICS, GUARD
         ),

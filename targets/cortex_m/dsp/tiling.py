@@ -18,6 +18,7 @@ import numpy as np
 
 from edgecc.arrays import Array
 from edgecc.graph.layers import LayerShape, Window
+from edgecc.integers import ceil_div
 
 from .assembly import LARGEST_OFFSET, LARGEST_STEP
 
@@ -70,12 +71,12 @@ class Tiling:
 
     @cached_property
     def batches(self) -> int:
-        return self.shape.positions // self.line_pixels * -(-self.line_pixels // self.batch_pixels)
+        return self.shape.positions // self.line_pixels * ceil_div(self.line_pixels, self.batch_pixels)
 
     @property
     def groups(self) -> int:
         """The tiles across the output channels."""
-        return -(-self.shape.out_channels // self.channels)
+        return ceil_div(self.shape.out_channels, self.channels)
 
     @property
     def tiles(self) -> int:

@@ -22,7 +22,3 @@ _PARENT = __name__.rsplit(".", 2)[0]
 def code_of(template: str, constants: Mapping[str, Array], /, **values: Any) -> Code:
     helpers = (render(_PARENT, "helium/helpers.c"),)
     return Code(render(_PARENT, f"helium/{template}.c", **values), constants, helpers, _GUARD)
-
-
-def ceil_div(amount: int, step: int) -> int:
-    return -(-amount // step)

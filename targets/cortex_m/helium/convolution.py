@@ -14,11 +14,12 @@ import numpy as np
 
 from edgecc.arrays import Array
 from edgecc.graph.layers import LayerShape, Window
+from edgecc.integers import ceil_div
 from edgecc.kernels.graph import Kernel
 
 from ..layer import Layer, raster_lead, taps_inside
 from ..routine import Code, Routine
-from .assembly import MOST_SCRATCH_BYTES, SCRATCH_BYTES, VECTOR_BYTES, ceil_div, code_of
+from .assembly import MOST_SCRATCH_BYTES, SCRATCH_BYTES, VECTOR_BYTES, code_of
 from .finish import Blocks
 
 _UNROLLED = 8
@@ -155,7 +156,7 @@ def _copying_work(columns: Columns) -> dict[str, float]:
     def looped(rows: Array, taps: Array) -> Array:
         """The runs and the vectors that loops copy, for windows with so many rows and taps in the image."""
         runs, run_bytes = (taps > 0, taps * columns.depth) if columns.whole_rows else (taps, columns.depth)
-        vectors = runs * -(-run_bytes // VECTOR_BYTES)
+        vectors = runs * ceil_div(run_bytes, VECTOR_BYTES)
         return np.asarray(np.array([runs.sum(), vectors.sum()]) * rows.sum() * shape.groups)
 
     runs, vectors = (looped(*inside) - looped(*whole) * bool(columns.copies)).tolist()

@@ -16,11 +16,12 @@ import numpy as np
 
 from edgecc.arrays import Array
 from edgecc.graph.layers import LayerShape
+from edgecc.integers import ceil_div
 from edgecc.kernels.graph import Kernel
 
 from ..layer import Layer, raster_lead
 from ..routine import Code, Routine
-from .assembly import LANES, MOST_SCRATCH_BYTES, SCRATCH_BYTES, VECTOR_BYTES, ceil_div, code_of
+from .assembly import LANES, MOST_SCRATCH_BYTES, SCRATCH_BYTES, VECTOR_BYTES, code_of
 from .finish import Blocks
 
 _SIDE = 4

@@ -1,12 +1,13 @@
 """Sums, differences and products of two tensors, one of which may repeat along the leading axes."""
 
+from edgecc.integers import ceil_div
 from edgecc.kernels.graph import Kernel
 from edgecc.kernels.ops import Op
 
 from ..arithmetic import ADDITION_SHIFT, addition_of, clamp_of, product_of, zero_of
 from ..operands import TABLE_BYTES, Sum, is_trailing
 from ..routine import Code, Routine
-from .assembly import LANES, ceil_div, code_of
+from .assembly import LANES, code_of
 from .finish import Finish
 
 

@@ -6,9 +6,10 @@ import numpy as np
 import numpy.typing as npt
 
 from edgecc.arrays import Array
+from edgecc.integers import ceil_div
 
 from ..layer import Layer
-from .assembly import LANES, VECTOR_BYTES, ceil_div
+from .assembly import LANES, VECTOR_BYTES
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,13 @@
 from math import prod
 
 from edgecc.graph.layers import LayerShape
+from edgecc.integers import ceil_div
 from edgecc.kernels.graph import Kernel
 from edgecc.kernels.ops import Op
 
 from ..layer import raster_lead, taps_inside
 from ..routine import Routine
-from .assembly import LANES, VECTOR_BYTES, ceil_div, code_of
+from .assembly import LANES, VECTOR_BYTES, code_of
 
 _MOST_AVERAGED = 2048
 """Up to here, multiplying by the reciprocal rounds as dividing does."""

@@ -4,6 +4,7 @@ import numpy as np
 
 from edgecc.arrays import Array
 from edgecc.graph.layers import LayerShape
+from edgecc.integers import ceil_div
 from edgecc.kernels.graph import Kernel
 from edgecc.kernels.ops import Op
 
@@ -21,7 +22,7 @@ def convolution(kernel: Kernel) -> Routine:
     shape = layer.shape
     depth, outputs = shape.in_channels // shape.groups, shape.out_channels // shape.groups
     block = min(_BLOCK, outputs)
-    blocks = shape.groups * -(-outputs // block)
+    blocks = shape.groups * ceil_div(outputs, block)
 
     def blocked(values: Array) -> Array:
         """[out, n] as [blocks, block, n], with each group's last block filled up."""

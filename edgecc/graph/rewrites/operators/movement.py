@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from ....integers import ceil_div
 from ..builder import Builder
 from ..registry import require, rule
 from ..tensor import UNKNOWN, Operand, Setting, Tensor, concat, integers, known
@@ -107,7 +108,7 @@ def split(
     size = x.shape[axis]
     require(size != UNKNOWN, "the size that it splits depends on the data")
     sizes = [] if split is None else integers(split, "sizes")
-    part = -(-size // outputs)
+    part = ceil_div(size, outputs)
     return tuple(x.split(axis, sizes or [max(min(part, size - part * index), 0) for index in range(outputs)]))
 
 

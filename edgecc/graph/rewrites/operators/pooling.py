@@ -8,6 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ....arrays import Array
+from ....integers import round_up
 from ..registry import require, rule
 from ..tensor import Tensor, integers
 from .elementwise import maximum, power, total
@@ -91,7 +92,7 @@ def _rounded_up(x: Tensor, slides: Sequence[Slide]) -> list[Slide]:
     """`ceil_mode` as padding at the end. A window that would start in that padding is left out."""
     padded = []
     for size, slide in zip(x.shape[2:], slides, strict=True):
-        last = -(-(size + slide.before + slide.after - slide.span) // slide.stride) * slide.stride
+        last = round_up(size + slide.before + slide.after - slide.span, slide.stride)
         if last >= size + slide.before:
             last -= slide.stride
         padded.append(replace(slide, after=max(last + slide.span - size - slide.before, 0)))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ....integers import ceil_div
 from ..registry import require
 from ..tensor import Tensor
 
@@ -46,7 +47,7 @@ def slides_of(
     for axis, size in enumerate(sizes):
         kernel, stride, dilation = (each[axis] if each else 1 for each in (kernel_shape, strides, dilations))
         if auto_pad.startswith("SAME"):
-            total = (-(-size // stride) - 1) * stride + Slide(kernel, stride, dilation).span - size
+            total = (ceil_div(size, stride) - 1) * stride + Slide(kernel, stride, dilation).span - size
             before, after = halves(max(total, 0), auto_pad)
         else:
             before, after = (pads[axis], pads[axis + rank]) if pads and auto_pad != "VALID" else (0, 0)
