@@ -17,7 +17,7 @@ from .input_shapes import fix_input_shapes
 from .marks import precision_of
 from .normalise import normalise
 from .rewrites.integer_layers import RESCALED
-from .values import name_of
+from .values import is_read, name_of
 
 OLDEST_OPSET = 7
 # Before this version of the format, every initializer had to be listed as an input too.
@@ -169,7 +169,7 @@ def _cut(model: ir.Model, names: Sequence[str]) -> None:
     graph.outputs[:] = [values[name] for name in dict.fromkeys(names)]
     RemoveUnusedNodesPass()(model)
     # An input that fed only the part that was cut off goes with it.
-    graph.inputs[:] = [each for each in graph.inputs if each.uses() or each.is_graph_output() or each not in used]
+    graph.inputs[:] = [each for each in graph.inputs if is_read(each) or each not in used]
 
 
 def _require_fits_in_a_file(model: ir.Model) -> None:

@@ -1,6 +1,6 @@
 """Reading and making values in a model that is in the normal form, where every name and shape is known."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import onnx_ir as ir
 
@@ -22,6 +22,17 @@ def constant_of(value: ir.Value | None) -> Array | None:
     return None if value is None or value.const_value is None else value.const_value.numpy()
 
 
+def is_read(value: ir.Value) -> bool:
+    """Whether a node, or the model's caller, reads the value."""
+    return bool(value.uses()) or value.is_graph_output()
+
+
+def only_reader(value: ir.Value) -> ir.Node | None:
+    """The node that reads the value, if nothing else does and it reads it once."""
+    uses = value.uses()
+    return next(iter(uses)).node if len(uses) == 1 and not value.is_graph_output() else None
+
+
 def new_constant(graph: ir.Graph, name: str, array: Array) -> ir.Value:
     """Register an initializer, under `name` if that is free."""
     free, attempt = name, 0
@@ -39,11 +50,17 @@ def new_like(value: ir.Value, name: str, shape: Sequence[int] | None = None) -> 
     return ir.val(name, value.dtype, shape_of(value) if shape is None else list(shape))
 
 
+def drop_unread_constants(graph: ir.Graph, values: Iterable[ir.Value | None]) -> None:
+    """Remove those of the values that are initializers, and that nothing reads."""
+    for value in list(values):
+        if value is not None and value.is_initializer() and not is_read(value):
+            del graph.initializers[name_of(value)]
+
+
 def set_constant_input(node: ir.Node, index: int, array: Array) -> None:
     """Give a node a constant of its own. Other users of the old one keep it."""
     graph, old = node.graph, node.inputs[index]
     assert graph is not None
     node.replace_input_with(index, None)
-    if old is not None and old.is_initializer() and not old.uses() and not old.is_graph_output():
-        del graph.initializers[name_of(old)]
+    drop_unread_constants(graph, [old])
     node.replace_input_with(index, new_constant(graph, f"{node.name}.input{index}", array))

@@ -5,7 +5,7 @@ from math import inf
 import numpy as np
 import onnx_ir as ir
 
-from ..graph.values import constant_of
+from ..graph.values import constant_of, only_reader
 from .graph import ACTIVATION_OF_BOUNDS, Activation, Encoding, Quantization
 from .scales import same_encoding
 
@@ -29,18 +29,17 @@ def clamp_bounds(node: ir.Node) -> tuple[float, float] | None:
     return bounds[0], bounds[1]
 
 
-def _only_reader(value: ir.Value) -> ir.Node | None:
+def _reader_past_views(value: ir.Value) -> ir.Node | None:
     """The one node that reads the value, looking through reshapes and transposes."""
-    while not value.is_graph_output() and len(value.uses()) == 1:
-        ((reader, index),) = value.uses()
+    while (reader := only_reader(value)) is not None:
         if reader.op_type not in VIEWS:
-            return reader if index == 0 else None
+            return reader if reader.inputs[0] is value else None
         value = reader.outputs[0]
     return None
 
 
 def fused_clamp(node: ir.Node) -> tuple[ir.Node, Activation] | None:
-    reader = _only_reader(node.outputs[0])
+    reader = _reader_past_views(node.outputs[0])
     if reader is None or node.outputs[0].dtype != ir.DataType.FLOAT:
         return None
     bounds = clamp_bounds(reader)
@@ -76,7 +75,7 @@ def activation_encoding(node: ir.Node) -> Encoding | None:
 def result_encoding(node: ir.Node) -> Encoding | None:
     """How the node's result is quantized, if nothing reads it before that but a clamp."""
     result = node.outputs[0]
-    reader = _only_reader(result)
+    reader = _reader_past_views(result)
     if reader is not None and clamp_bounds(reader) is not None:
         return result_encoding(reader)
     readers = result.consumers() if reader is None else [reader]

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from ..errors import Refusal, UnsupportedModelError
 from ..graph.marks import precision_of
-from ..graph.values import name_of, shape_of
+from ..graph.values import is_read, name_of, shape_of
 from .fusion import input_encoding, result_encoding
 from .graph import Encoding, Kernel, KernelGraph, Tensor
 from .lowerings import LOWERINGS, ragged
@@ -23,7 +23,7 @@ def why_not_lowered(node: ir.Node) -> str | None:
     if lowering is None:
         return "there is no kernel for this operator"
     for value in node.outputs:
-        if value.shape is not None and 0 in value.shape.dims and (value.uses() or value.is_graph_output()):
+        if value.shape is not None and 0 in value.shape.dims and is_read(value):
             return f"tensors must hold at least one element, but {value.name!r} has shape {value.shape}"
     return ragged.limit(node) or lowering.limit(node)
 

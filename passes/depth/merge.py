@@ -8,6 +8,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from edgecc.graph.layers import Layer, LayerShape, Window, layer_of, layers_of, set_weights
+from edgecc.graph.values import only_reader
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +34,7 @@ def pairs_of(model: ir.Model, frozen: Collection[str]) -> Iterator[Pair]:
         between = second.node.inputs[0]
         assert between is not None
         writer = between.producer()
-        if writer is None or len(between.uses()) > 1 or between.is_graph_output() or not (first := layer_of(writer)):
+        if writer is None or only_reader(between) is None or not (first := layer_of(writer)):
             continue
         merged = _merged_shape(first, second)
         cheaper = merged is not None and merged.macs < first.shape.macs + second.shape.macs

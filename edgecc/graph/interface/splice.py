@@ -13,7 +13,7 @@ from ..rewrites.builder import Names
 from ..rewrites.editing import remove_dead
 from ..rewrites.inference import infer_node
 from ..rewrites.scales import Grid
-from ..values import constant_of, name_of, new_constant, shape_of
+from ..values import constant_of, drop_unread_constants, name_of, new_constant, shape_of
 
 TO_CHANNELS_FIRST = (0, 3, 1, 2)
 TO_CHANNELS_LAST = (0, 2, 3, 1)
@@ -102,9 +102,7 @@ class Splicer:
 
     def finish(self) -> None:
         self.graph.sort()
-        for name, value in list(self.graph.initializers.items()):
-            if not value.uses() and not value.is_graph_output():
-                del self.graph.initializers[name]
+        drop_unread_constants(self.graph, self.graph.initializers.values())
 
     def cast(self, value: ir.Value, dtype: ir.DataType = ir.DataType.FLOAT) -> ir.Value:
         return self.node("Cast", value, to=int(dtype))

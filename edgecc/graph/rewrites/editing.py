@@ -5,7 +5,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ..values import name_of
+from ..values import is_read, name_of
 from .builder import Builder
 from .tensor import UNKNOWN, Tensor
 
@@ -89,7 +89,7 @@ def _rewrite(build: Builder, node: ir.Node, rewrites: Sequence[Rewrite]) -> bool
 
 def replace(old: Tensor, new: Tensor) -> None:
     """Make the readers of `old` read `new`, and drop what is then dead. An unread `new` takes the old name."""
-    if new.value.producer() is not None and not new.value.uses() and not new.value.is_graph_output():
+    if new.value.producer() is not None and not is_read(new.value):
         new.value.name = old.value.name
     old.value.replace_all_uses_with(new.value, replace_graph_outputs=True)
     remove_dead([old.value.producer()])
@@ -99,7 +99,7 @@ def remove_dead(candidates: Iterable[ir.Node | None]) -> None:
     pending = list(candidates)
     while pending:
         node = pending.pop()
-        if node is None or node.graph is None or any(out.uses() or out.is_graph_output() for out in node.outputs):
+        if node is None or node.graph is None or any(map(is_read, node.outputs)):
             continue
         pending.extend(node.predecessors())
         node.graph.remove(node, safe=True)

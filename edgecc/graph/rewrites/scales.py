@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..values import name_of
+from ..values import is_read, name_of
 from .builder import Builder
 from .editing import Step, apply_rewrites, made_by, remove_dead, replace, steps_of
 from .operators.quantization import dequantize, quantize
@@ -96,7 +96,7 @@ def _split_into_slices(split: Step) -> None:
     (x, sizes), axis, start = split.inputs, split.attributes["axis"], 0
     x.build.begin(name_of(split.node), before=split.node)
     for value, size in zip(split.node.outputs, integers(sizes, "sizes"), strict=True):
-        if value.uses() or value.is_graph_output():
+        if is_read(value):
             replace(x.build.tensor(value), x.slice(axis, start, start + size))
         start += size
 

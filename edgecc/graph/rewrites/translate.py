@@ -11,6 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from ...errors import Refusal
+from ..values import is_read
 from .builder import Builder
 from .operators import fallback
 from .operators.dynamic_quantization import dynamic_layer
@@ -100,7 +101,7 @@ class Translator:
             require(sized, "the size of its input depends on the data")
         if rule is None:
             return fallback.rewrite(self._build, node, inputs, self._opset, run)
-        outputs = max((index + 1 for index, value in enumerate(node.outputs) if _is_read(value)), default=1)
+        outputs = max((index + 1 for index, value in enumerate(node.outputs) if is_read(value)), default=1)
         offered = {"opset": self._opset, "outputs": len(node.outputs), "build": self._build, "run": run}
         wanted = {key: value for key, value in offered.items() if key in rule.signature.parameters}
         while inputs and inputs[-1] is None and node.inputs[len(inputs) - 1] is None:
@@ -162,10 +163,6 @@ def _fault_in(node: ir.Node, opset: int) -> str | None:
 
 def _operator(node: ir.Node) -> str:
     return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
-
-
-def _is_read(value: ir.Value) -> bool:
-    return bool(value.uses()) or value.is_graph_output()
 
 
 def _live_nodes(graph: ir.Graph) -> list[ir.Node]:

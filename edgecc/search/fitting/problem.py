@@ -12,7 +12,7 @@ from torch import Tensor
 from ...arrays import Array
 from ...graph import marks
 from ...graph.layers import Layer, LayerShape
-from ...graph.values import constant_of, name_of, new_constant, new_like, shape_of
+from ...graph.values import constant_of, drop_unread_constants, name_of, new_constant, new_like, shape_of
 from ..statistics.observation import LayerStatistics
 
 INPUT = -1
@@ -128,9 +128,7 @@ class Fitted:
         nodes[-1].name = name
         nodes[-1].meta.update(node.meta)
         ir.convenience.replace_nodes_and_values(graph, node, [node], nodes, [old], nodes[-1].outputs)
-        for constant in constants:
-            if not constant.uses() and not constant.is_graph_output():
-                del graph.initializers[name_of(constant)]
+        drop_unread_constants(graph, constants)
 
 
 def seeded_weight(shape: LayerShape) -> Tensor:

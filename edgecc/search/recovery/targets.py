@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ...graph.in_torch.graph import TorchGraph
 from ...graph.layers import Layer, layer_of
-from ...graph.values import name_of, shape_of
+from ...graph.values import name_of, only_reader, shape_of
 
 _RECTIFIERS = ("Relu", "Clip", "LeakyRelu", "HardSwish", "Gelu", "Elu")
 
@@ -93,12 +93,11 @@ def _activation(node: ir.Node) -> tuple[str, str] | None:
 def _shortcut(node: ir.Node) -> tuple[ir.Node, ir.Value] | None:
     """The `Add` that alone reads the node's output, perhaps reshaped, and its other operand."""
     value = node.outputs[0]
-    if len(value.uses()) != 1 or value.is_graph_output():
+    if (reader := only_reader(value)) is None:
         return None
-    ((reader, index),) = value.uses()
     if reader.op_type == "Reshape":
         return _shortcut(reader)
-    other = reader.inputs[1 - index] if reader.op_type == "Add" else None
+    other = reader.inputs[1 - reader.inputs.index(value)] if reader.op_type == "Add" else None
     if other is None or other.is_initializer() or shape_of(other) != shape_of(value):
         return None
     return reader, other
