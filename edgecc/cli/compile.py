@@ -7,7 +7,6 @@ import click
 
 from . import shared
 
-_LIMITS_MISSED = 3
 _INTEGER_TYPE = click.Choice(["uint8", "int8"])
 
 
@@ -78,4 +77,4 @@ def command(model: Path, target: str, as_json: bool, **options: Any) -> None:
     if not as_json or report.verdict == "missed":
         print_report(report, shared.console(stderr=as_json))
     if report.verdict == "missed":
-        click.get_current_context().exit(_LIMITS_MISSED)
+        click.get_current_context().exit(shared.LIMITS_MISSED)

@@ -40,8 +40,8 @@ def command(model: Path, target: str, as_json: bool, **options: Any) -> None:
 def _print(inspection: Inspection) -> None:
     from rich.table import Column, Table
 
-    from ..report.wording import latency_text, plural
-    from ..text import printable
+    from ..report.wording import latency_text
+    from ..text import plural, printable
     from ..units import format_bytes, format_count
 
     latency, footprint = inspection.latency, inspection.footprint

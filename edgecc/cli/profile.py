@@ -12,8 +12,6 @@ from . import shared
 if TYPE_CHECKING:
     from ..profiling import Measurement
 
-_MISSED = 3
-
 
 @click.command("profile", short_help="Time an artifact on a device, layer by layer.")
 @click.argument("artifact", metavar="DIR|FILE", type=shared.PATH)
@@ -35,12 +33,12 @@ def command(context: click.Context, /, artifact: Path, as_json: bool, **options:
     else:
         _print(measurement)
     if measurement.verdict == "missed":
-        context.exit(_MISSED)
+        context.exit(shared.LIMITS_MISSED)
 
 
 def _print(measurement: Measurement) -> None:
-    from ..report.wording import latency_text, plural
-    from ..text import printable
+    from ..report.wording import latency_text
+    from ..text import plural, printable
     from ..units import format_bytes, format_ms
 
     if measurement.layers:

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 _LOG_WIDTH = 200
 
+LIMITS_MISSED = 3
+"""The exit code."""
 PATH = click.Path(path_type=Path)
 
 

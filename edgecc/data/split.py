@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from ..errors import InputError
 from ..progress import track
+from ..text import plural
 from .samples import UNLABELLED, Samples
 
 # With fewer than this in a held-out part, its standard error is itself a guess.
@@ -63,7 +64,7 @@ def _shuffled(samples: Samples, seed: int) -> dict[bytes, int]:
 def _require(distinct: int, needed: int, option: str, given: int, shared: int = 0) -> None:
     if distinct >= needed:
         return
-    cause = f"{option} holds {distinct} usable sample{'' if distinct == 1 else 's'}, and at least {needed} are needed"
+    cause = f"{option} holds {plural(distinct, 'usable sample')}, and at least {needed} are needed"
     reasons = [f"{shared} also in --eval-data"] if shared else []
     if repeats := given - distinct - shared:
         reasons.append(f"{repeats} repeated")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ..cost.latency import Latency
 from ..quality.accuracy import Accuracy
+from ..text import plural
 from ..units import format_bytes, format_count, format_figure, format_ms
 from .schema import Change, Miss, Report
 
@@ -38,10 +39,6 @@ class Comparison:
     source: str
     artifact: str
     remark: str
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def interval_text(latency: Latency) -> str:
