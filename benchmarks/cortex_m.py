@@ -19,8 +19,8 @@ from edgecc.graph.load import load_source
 from edgecc.kernels.lower import lower
 from edgecc_targets.cortex_m.board.qemu import Qemu
 from edgecc_targets.cortex_m.cores import CORES, M4, Core
-from edgecc_targets.cortex_m.emulator import Emulator
-from edgecc_targets.cortex_m.emulator_build import gcc
+from edgecc_targets.cortex_m.emulator.building import gcc
+from edgecc_targets.cortex_m.emulator.running import Emulator
 from edgecc_targets.cortex_m.generate import generate
 from tests.targets.cortex_m.layers import feeds_for
 from tests.targets.cortex_m.oracle import in_micro

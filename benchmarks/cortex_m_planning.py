@@ -19,10 +19,10 @@ from edgecc.graph.load import load_source
 from edgecc.graph.reference import Reference
 from edgecc.kernels.graph import KernelGraph
 from edgecc.kernels.lower import lower
-from edgecc_targets.cortex_m import emulator_build
 from edgecc_targets.cortex_m.board.qemu import Qemu
 from edgecc_targets.cortex_m.cores import CORES, M4, M55, Core
-from edgecc_targets.cortex_m.emulator import Emulator
+from edgecc_targets.cortex_m.emulator.building import gcc
+from edgecc_targets.cortex_m.emulator.running import Emulator
 from edgecc_targets.cortex_m.generate import generate
 from edgecc_targets.cortex_m.manifest import Manifest
 from tests.targets.cortex_m.layers import feeds_for
@@ -100,7 +100,7 @@ def keywords(folder: Path) -> None:
         options = {"data": folder / "given.npz", "budget": budget, "max_drop": 2}
         report = edgecc.compile(source, target="stm32l4r5", output=folder / budget, **options)
         artifact = Artifact(Path(report.folder))
-        emulator = Emulator(artifact.path, emulator_build.gcc(M4.name))
+        emulator = Emulator(artifact.path, gcc(M4.name))
         cycles = sum(count.cycles for count in emulator.counts(artifact.adapter.to_artifact(feeds[0])))
         work = f"{report.footprint.macs:,}", f"{cycles:,}", f"{cycles / _cmsis_cycles():.3f}"
         print_row(budget, report.verdict, *work, before, top1(artifact.run_feed))

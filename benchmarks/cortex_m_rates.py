@@ -21,10 +21,10 @@ from scipy.optimize import nnls
 from edgecc.graph.layers import Window
 from edgecc.kernels.graph import KernelGraph
 from edgecc.kernels.ops import Op
-from edgecc_targets.cortex_m import emulator_build
 from edgecc_targets.cortex_m.board.qemu import Qemu
 from edgecc_targets.cortex_m.cores import CORES, M4, Core
-from edgecc_targets.cortex_m.emulator import Emulator
+from edgecc_targets.cortex_m.emulator.building import gcc
+from edgecc_targets.cortex_m.emulator.running import Emulator
 from edgecc_targets.cortex_m.generate import write
 from edgecc_targets.cortex_m.listing import Listing
 from edgecc_targets.cortex_m.paths import CALL, streamed_bytes
@@ -99,7 +99,7 @@ def modelled(folder: Path) -> dict[str, float]:
     graph, source = probes(0), folder / "model.c"
     listing = Listing(plan(graph, M4))
     write(listing, source, "model")
-    counts = Emulator(source, [*emulator_build.gcc(M4.name), "-O2"]).counts(feeds_for(graph)[0])
+    counts = Emulator(source, [*gcc(M4.name), "-O2"]).counts(feeds_for(graph)[0])
     layers = (
         count
         for count, kernel in zip(counts, listing.program.kernels, strict=True)

@@ -90,7 +90,7 @@ class CBackend:
     def shipped(self, path: Path) -> Shipped:
         if "helium" in self.core.paths:  # The emulator has no Helium.
             return Shipped(self.load(path), "host_equivalent", self.runtime())
-        from .emulator import Emulator
+        from .emulator.running import Emulator
 
         return Shipped(Emulator(path), "emulator", f"Unicorn {version('unicorn')}, as a {self.core.name}")
 

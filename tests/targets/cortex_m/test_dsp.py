@@ -16,8 +16,8 @@ from edgecc.kernels.scales import per_tensor
 from edgecc_targets.cortex_m import dsp
 from edgecc_targets.cortex_m.cores import M4, M7, M33, Core
 from edgecc_targets.cortex_m.dsp.requantise import Channels, requantisation
-from edgecc_targets.cortex_m.emulator import Emulator
-from edgecc_targets.cortex_m.emulator_build import gcc, zig
+from edgecc_targets.cortex_m.emulator.building import gcc, zig
+from edgecc_targets.cortex_m.emulator.running import Emulator
 from edgecc_targets.cortex_m.generate import generate
 from edgecc_targets.cortex_m.layer import Layer
 from edgecc_targets.cortex_m.legal import legalised

@@ -6,8 +6,8 @@ from edgecc.errors import InputError, LoweringError
 from edgecc_targets.cortex_m.board.qemu import Qemu
 from edgecc_targets.cortex_m.board.tools import GCC, QEMU
 from edgecc_targets.cortex_m.cores import M0PLUS, M4, M7, M33, M55
-from edgecc_targets.cortex_m.emulator import Count, Emulator
-from edgecc_targets.cortex_m.emulator_build import gcc
+from edgecc_targets.cortex_m.emulator.building import gcc
+from edgecc_targets.cortex_m.emulator.running import Count, Emulator
 from edgecc_targets.cortex_m.generate import generate
 from tests.targets.cortex_m.boards import small_network, with_body
 from tests.targets.cortex_m.layers import feeds_for

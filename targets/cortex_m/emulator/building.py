@@ -10,7 +10,7 @@ from pathlib import Path
 from edgecc.cache import cache_folder
 from edgecc.errors import InputError
 
-from .manifest import Manifest
+from ..manifest import Manifest
 
 HOOK = "edgecc_on_kernel"
 """The function that is called with each kernel's index."""

@@ -15,9 +15,9 @@ from unicorn.unicorn_py3.unicorn import Uc, UcError  # the package itself export
 from edgecc.arrays import Array, Feed
 from edgecc.errors import InputError, LoweringError
 
-from .emulator_build import HOOK, build, zig
-from .emulator_cycles import TAKEN_BRANCH_CYCLES, Block
-from .manifest import Manifest
+from ..manifest import Manifest
+from .building import HOOK, build, zig
+from .cycles import TAKEN_BRANCH_CYCLES, Block
 
 CPUS = {
     "cortex-m0plus": arm.UC_CPU_ARM_CORTEX_M0,
@@ -44,7 +44,7 @@ class Count:
 
 class Emulator:
     def __init__(self, source: Path, command: Sequence[str] | None = None, core: str | None = None) -> None:
-        """`command` builds it: see `emulator_build`. `core` is the one that it was generated for, unless given."""
+        """`command` builds it: see `building`. `core` is the one that it was generated for, unless given."""
         self._manifest = Manifest.beside(source)
         core = core or self._manifest.core
         if core not in CPUS:

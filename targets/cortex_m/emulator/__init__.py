@@ -1,0 +1,1 @@
+"""The built-in emulator, which needs nothing outside pip."""
