@@ -14,6 +14,7 @@ from .cost.latency import Latency
 from .cost.model import CostModel, cost_model
 from .errors import InputError
 from .graph.load import load_source
+from .graph.marks import INTEGER_ONLY
 from .kernels.graph import Kernel
 from .kernels.lower import lower
 from .report.schema import Report
@@ -90,7 +91,7 @@ def _compiled_model(graph_file: Path, report: Report) -> ir.Model:
         model = ir.load(graph_file)
     except (OSError, DecodeError) as error:
         raise InputError(f"cannot read {graph_file}") from error
-    model.meta["integer_only"] = report.options.interface.integer_only
+    model.meta[INTEGER_ONLY] = report.options.interface.integer_only
     return model
 
 

@@ -1,8 +1,14 @@
-"""Decisions recorded on nodes. They live in `metadata_props`, so they survive in `model.onnx`."""
+"""Decisions recorded on nodes. They live in `metadata_props`, so they survive in `model.onnx`.
+
+Those for a whole model are keys in its `meta`, which back ends honour and no file keeps.
+"""
 
 import onnx_ir as ir
 
 from ..precision import Precision
+
+INTEGER_ONLY = "integer_only"
+RESIZABLE_BATCH = "resizable_batch"
 
 _PRECISION = "edgecc.precision"
 _ALGORITHM = "edgecc.algorithm"

@@ -6,7 +6,7 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from ..errors import Refusal, UnsupportedModelError
-from ..graph.marks import precision_of
+from ..graph.marks import INTEGER_ONLY, RESIZABLE_BATCH, precision_of
 from ..graph.values import is_read, name_of, shape_of
 from .fusion import input_encoding, result_encoding
 from .graph import Encoding, Kernel, KernelGraph, Tensor
@@ -33,7 +33,7 @@ def lower(model: ir.Model) -> KernelGraph:
     refusals = [Refusal(name_of(node), node.op_type, why) for node in model.graph if (why := why_not_lowered(node))]
     if refusals:
         raise UnsupportedModelError(refusals)
-    lowered = Lowered(bool(model.meta.get("integer_only")), bool(model.meta.get("resizable_batch")))
+    lowered = Lowered(bool(model.meta.get(INTEGER_ONLY)), bool(model.meta.get(RESIZABLE_BATCH)))
     inputs = {}
     for value in model.graph.inputs:
         name, encoding = name_of(value), input_encoding(value)

@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgecc.errors import Refusal
-from edgecc.graph.marks import origin_of
+from edgecc.graph.marks import INTEGER_ONLY, origin_of
 from edgecc.graph.values import constant_of, name_of, shape_of
 from edgecc.kernels.fusion import VIEWS, clamp_bounds
 from edgecc.kernels.graph import Kernel
@@ -52,7 +52,7 @@ def why_unsupported(node: ir.Node) -> str | None:
 
 def refusals(model: ir.Model) -> list[Refusal]:
     found = [Refusal(name_of(node), node.op_type, why) for node in model.graph if (why := why_unsupported(node))]
-    if found or not model.meta.get("integer_only"):
+    if found or not model.meta.get(INTEGER_ONLY):
         return found
     op_types = {origin_of(node): node.op_type for node in model.graph}
     kernels = legal_graph(lower(model)).kernels

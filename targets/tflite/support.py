@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from edgecc.errors import Refusal
 from edgecc.graph.layers import layer_of, window_of
-from edgecc.graph.marks import origin_of
+from edgecc.graph.marks import INTEGER_ONLY, RESIZABLE_BATCH, origin_of
 from edgecc.graph.values import constant_of, name_of
 from edgecc.kernels.batch import pins
 from edgecc.kernels.fusion import VIEWS, clamp_bounds
@@ -78,10 +78,10 @@ def why_unsupported(node: ir.Node) -> str | None:
 
 def refusals(model: ir.Model) -> list[Refusal]:
     found = [Refusal(name_of(node), node.op_type, why) for node in model.graph if (why := why_unsupported(node))]
-    if found or not (model.meta.get("resizable_batch") or model.meta.get("integer_only")):
+    if found or not (model.meta.get(RESIZABLE_BATCH) or model.meta.get(INTEGER_ONLY)):
         return found
     graph = scheduled(lower(model))
-    reasons = _float_islands(graph) if model.meta.get("integer_only") else {}
+    reasons = _float_islands(graph) if model.meta.get(INTEGER_ONLY) else {}
     if graph.resizable_batch:
         reasons |= pins(graph)
     conversions = ("QuantizeLinear", "DequantizeLinear")

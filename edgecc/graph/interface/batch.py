@@ -10,11 +10,9 @@ from ...arrays import Feed
 from ...data.seeded import seeded_samples
 from ...errors import InputError
 from ...ports import ports_of
+from ..marks import RESIZABLE_BATCH
 from ..reference import Reference
 from ..values import constant_of, name_of, set_constant_input, shape_of
-
-RESIZABLE_BATCH = "resizable_batch"
-"""The key in `model.meta` that back ends honour."""
 
 _TRIAL_BATCH = 3
 # Wide enough for a rounding step that flips in an integer layer. Mixing samples is an error the size of the range.

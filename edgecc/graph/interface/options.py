@@ -17,7 +17,7 @@ from ...data.samples import Samples
 from ...errors import InputError, Refusal, UnsupportedModelError
 from ...options import Interface
 from ...ports import Port, ports_of
-from ..marks import precision_of
+from ..marks import INTEGER_ONLY, precision_of
 from ..reference import Reference
 from ..rewrites.editing import remove_dead
 from ..rewrites.scales import Grid
@@ -62,7 +62,7 @@ def apply_interface(
         splicer.finish()
     if interface.integer_only:
         _require_no_float(graph)
-        edited.meta["integer_only"] = True
+        edited.meta[INTEGER_ONLY] = True
     if interface.resizable_batch:
         make_resizable(edited)
     return edited, _ports(graph.inputs, turned, grids), _ports(graph.outputs, turned, grids)
