@@ -10,6 +10,9 @@ from .values import constant_of, name_of, set_constant_input, shape_of
 
 Pair = tuple[int, int]
 
+WEIGHTED = ("Conv", "ConvTranspose", "Gemm")
+"""The operators of the normal form that take weights and a bias."""
+
 
 @dataclass(frozen=True)
 class Window:
@@ -25,11 +28,13 @@ class Window:
     def taps(self) -> int:
         return self.size[0] * self.size[1]
 
+    def span(self, axis: int) -> int:
+        """The rows, or columns, from the first tap to the last."""
+        return self.dilations[axis] * (self.size[axis] - 1) + 1
+
     def output_size(self, input_size: Pair) -> Pair:
         height, width = (
-            (extent + self.pads[axis] + self.pads[axis + 2] - self.dilations[axis] * (self.size[axis] - 1) - 1)
-            // self.strides[axis]
-            + 1
+            (extent + self.pads[axis] + self.pads[axis + 2] - self.span(axis)) // self.strides[axis] + 1
             for axis, extent in enumerate(input_size)
         )
         return height, width

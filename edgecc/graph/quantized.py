@@ -4,10 +4,11 @@ import math
 
 import onnx_ir as ir
 
+from .layers import WEIGHTED
 from .normalise import normalise
 from .values import constant_of, new_constant
 
-_CLAMPED = ("Conv", "ConvTranspose", "Gemm", "Add", "Sub", "Mul")
+_CLAMPED = (*WEIGHTED, "Add", "Sub", "Mul")
 _RELU6_TOP = 6.0
 
 

@@ -42,20 +42,16 @@ def _works_by_rows(kernel: Kernel) -> bool:
     output = kernel.outputs[0]
     if kernel.window is not None:
         # A band of nothing but padding would have no input.
-        return max(kernel.window.pads[0], kernel.window.pads[2]) < _reach(kernel.window)
+        return max(kernel.window.pads[0], kernel.window.pads[2]) < kernel.window.span(0)
     is_image = output.rank == 4 and output.shape[0] == 1
     return is_image and kernel.op in _PIXEL_BY_PIXEL and all(each.shape == output.shape for each in kernel.inputs)
-
-
-def _reach(window: Window) -> int:
-    return window.dilations[0] * (window.size[0] - 1) + 1
 
 
 def _rows_read(kernel: Kernel, rows: range) -> range:
     """Padding included."""
     window = kernel.window or Window()
     start = rows.start * window.strides[0] - window.pads[0]
-    return range(start, start + (len(rows) - 1) * window.strides[0] + _reach(window))
+    return range(start, start + (len(rows) - 1) * window.strides[0] + window.span(0))
 
 
 def _row_bytes(image: Tensor) -> int:

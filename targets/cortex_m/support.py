@@ -4,6 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgecc.errors import Refusal
+from edgecc.graph.layers import WEIGHTED
 from edgecc.graph.marks import INTEGER_ONLY, origin_of
 from edgecc.graph.values import constant_of, name_of, shape_of
 from edgecc.kernels.fusion import VIEWS, clamp_bounds
@@ -17,10 +18,9 @@ from .portable import ROUTINES
 from .stages import operands_of
 
 _CONVERSIONS = ("QuantizeLinear", "DequantizeLinear")
-_LAYERS = ("Conv", "ConvTranspose", "Gemm")
 OPERATORS = frozenset(
     {
-        *(*_LAYERS, "MaxPool", "AveragePool", "ReduceMean", "ReduceSum", "ReduceMax", "Softmax"),
+        *(*WEIGHTED, "MaxPool", "AveragePool", "ReduceMean", "ReduceSum", "ReduceMax", "Softmax"),
         *("Add", "Sub", "Mul", "Max", "Min", "PRelu"),
         *("Relu", "Clip", "LeakyRelu", "Elu", "Sigmoid", "HardSigmoid", "Tanh", "HardSwish", "Gelu"),
         *("Erf", "Exp", "Abs", "Neg"),
@@ -39,7 +39,7 @@ def why_unsupported(node: ir.Node) -> str | None:
         return "there is no int8 kernel for it in C"
     if node.outputs[0].dtype not in (ir.DataType.FLOAT, ir.DataType.INT8, ir.DataType.UINT8):
         return f"generated C computes on quantized real numbers, but it gives {node.outputs[0].dtype}"
-    if node.op_type in (*_LAYERS, "Gather") and not all(map(_is_constant, node.inputs[1:])):
+    if node.op_type in (*WEIGHTED, "Gather") and not all(map(_is_constant, node.inputs[1:])):
         return "its weights or indices must be constant"
     if node.op_type == "Clip" and clamp_bounds(node) is None:
         return "its bounds must be constant"

@@ -18,8 +18,7 @@ def padding_of(kernel: Kernel) -> Padding | None:
         wide, narrow = narrow, wide
     valid = same = True
     for axis, stride in enumerate(window.strides):
-        reach = window.dilations[axis] * (window.size[axis] - 1) + 1
-        overhang = (narrow[axis] - 1) * stride + reach - wide[axis]
+        overhang = (narrow[axis] - 1) * stride + window.span(axis) - wide[axis]
         valid &= window.pads[axis] == 0 and -stride < overhang <= 0
         same &= window.pads[axis] == max(overhang, 0) // 2 and narrow[axis] == ceil_div(wide[axis], stride)
     return "VALID" if valid else "SAME" if same else None
@@ -31,7 +30,6 @@ def needed_pads(kernel: Kernel) -> list[tuple[int, int]]:
     assert window is not None
     pads = []
     for axis, stride in enumerate(window.strides):
-        reach = window.dilations[axis] * (window.size[axis] - 1) + 1
-        covered = (kernel.outputs[0].shape[1 + axis] - 1) * stride + reach
+        covered = (kernel.outputs[0].shape[1 + axis] - 1) * stride + window.span(axis)
         pads.append((window.pads[axis], max(covered - window.pads[axis] - kernel.inputs[0].shape[1 + axis], 0)))
     return [(0, 0), *pads, (0, 0)]

@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgecc.errors import Refusal
-from edgecc.graph.layers import layer_of, window_of
+from edgecc.graph.layers import WEIGHTED, layer_of, window_of
 from edgecc.graph.marks import INTEGER_ONLY, RESIZABLE_BATCH, origin_of
 from edgecc.graph.values import constant_of, name_of
 from edgecc.kernels.batch import pins
@@ -21,7 +21,7 @@ _Type = ir.DataType
 _TYPES = {_Type.FLOAT, _Type.BOOL, _Type.INT8, _Type.UINT8, _Type.INT16, _Type.INT32, _Type.INT64}
 _CAST_TYPES = _TYPES | {_Type.FLOAT16, _Type.DOUBLE, _Type.UINT16, _Type.UINT32}
 _WEIGHT_TYPES = _TYPES | {_Type.INT4, _Type.UINT4, _Type.UINT16}
-_FLOAT_ONLY = {"Conv", "ConvTranspose", "Gemm", "MatMul", "AveragePool", "Resize", "PRelu", "Erf"}
+_FLOAT_ONLY = {*WEIGHTED, "MatMul", "AveragePool", "Resize", "PRelu", "Erf"}
 # The types that LiteRT's kernel lacks.
 _LACKING = {
     "ArgMax": {_Type.INT64},
@@ -105,7 +105,7 @@ def supports(node: ir.Node, precision: Precision) -> bool:
         return why_unsupported(node) is None
     if node.outputs[0].dtype != _Type.FLOAT or why_unsupported(node) is not None:
         return False
-    if node.op_type in ("Conv", "ConvTranspose", "Gemm") and any(constant_of(each) is None for each in node.inputs[1:]):
+    if node.op_type in WEIGHTED and any(constant_of(each) is None for each in node.inputs[1:]):
         return False
     if precision is Precision.INT8_DYNAMIC:
         layer = layer_of(node)

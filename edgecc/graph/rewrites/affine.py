@@ -3,6 +3,7 @@
 import numpy as np
 
 from ...arrays import Array
+from ..layers import WEIGHTED
 from .editing import Rewrite, Step, made_by, only_made_by, with_constant
 from .operators.dynamic_quantization import DYNAMIC
 from .tensor import Tensor, integers, known
@@ -44,7 +45,7 @@ def into_layer_before(step: Step) -> Tensor | None:
         return None
     x = affine[0]
     reshape = only_made_by(x, "Reshape")
-    layer = only_made_by(reshape.inputs[0] if reshape else x, "Conv", "ConvTranspose", "Gemm")
+    layer = only_made_by(reshape.inputs[0] if reshape else x, *WEIGHTED)
     if layer is None:
         return None
     scale, shift = (_by_channel(each, x.shape, layer.output.shape) for each in affine[1:])

@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...arrays import Array
+from ..layers import WEIGHTED
 from .folding import fold
 from .inference import OPSET, infer_node
 from .tensor import Tensor
@@ -16,7 +17,6 @@ STEPS = "edgecc.steps"
 """In the `meta` of a constant that was stored as integers: the step between levels, for each of its elements."""
 
 _KEEP_STEPS = frozenset({"Reshape", "Transpose", "Slice", "Gather", "Mul"})
-_LAYERS = frozenset({"Conv", "ConvTranspose", "Gemm"})
 
 
 class Names:
@@ -55,7 +55,7 @@ class Builder:
 
     def main_node(self) -> ir.Node | None:
         """Of the nodes written since `begin`, the one that should bear the name of what they stand for."""
-        layers = [node for node in self.written if node.op_type in _LAYERS]
+        layers = [node for node in self.written if node.op_type in WEIGHTED]
         working = [node for node in self.written if node.op_type != "Reshape"]
         return next(iter(layers or working[::-1] or self.written), None)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...arrays import Array
 from ...precision import Precision
+from ..layers import WEIGHTED
 from ..marks import set_precision
 from ..values import name_of
 from .builder import STEPS, Builder
@@ -18,17 +19,16 @@ from .tensor import Tensor, known
 RESCALED = "edgecc.rescaled"
 """In the `meta` of a layer whose weights could not all keep the source's levels."""
 
-_LAYERS = ("Conv", "ConvTranspose", "Gemm")
 _ALL_OPERANDS = ("Add", "Sub", "Mul", "MatMul", "Concat")
 _FIRST_OPERAND = (*MOVES, "Resize", "AveragePool", "ReduceMean", "ReduceMax", "ReduceMin", "Softmax")
 _CURVES = ("Relu", "Clip", "LeakyRelu", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh", "Gelu", "Elu")
-_FUSE_ACTIVATIONS = (*_LAYERS, "Add", "Sub", "Mul")
+_FUSE_ACTIVATIONS = (*WEIGHTED, "Add", "Sub", "Mul")
 _TOP_LEVEL = 127
 _LARGEST_BIAS = 3 * 2**29  # the rest of int32 is left for the sum of products
 
 
 def mark_integer_nodes(build: Builder) -> None:
-    for step in steps_of(build, *_LAYERS, *_ALL_OPERANDS, *_FIRST_OPERAND, *_CURVES):
+    for step in steps_of(build, *WEIGHTED, *_ALL_OPERANDS, *_FIRST_OPERAND, *_CURVES):
         build.begin(name_of(step.node), before=step.node)
         if step.node.meta.get(DYNAMIC):
             if _store_weights(step, None):
@@ -57,7 +57,7 @@ def _mark_static(step: Step) -> None:
         return
     if step.op_type in MOVES and not moves_data(step):
         return
-    if _store_weights(step, grids[0]) if step.op_type in _LAYERS else _store_operands(step, operands, result):
+    if _store_weights(step, grids[0]) if step.op_type in WEIGHTED else _store_operands(step, operands, result):
         for each in filter(None, (step, activation)):
             set_precision(each.node, Precision.INT8 if result.dtype == np.int8 else Precision.INT16X8)
 

@@ -108,7 +108,7 @@ def as_convolution(composer: Composer, kernel: Kernel) -> Tensor:
         image = composer.reshape(rows, (batch, height * stride_y, width * stride_x, channels))
     pads = [(0, 0)]
     for axis in (0, 1):
-        reach = window.dilations[axis] * (window.size[axis] - 1)
+        reach = window.span(axis) - 1
         before = reach - window.pads[axis]
         pads.append((before, kernel.outputs[0].shape[1 + axis] + reach - before - image.shape[1 + axis]))
     image = composer.pad(image, [(max(before, 0), max(after, 0)) for before, after in [*pads, (0, 0)]])
