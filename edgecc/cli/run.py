@@ -38,23 +38,20 @@ def command(folder: Path, input_path: Path, output_path: Path) -> None:
 
 def _save(outputs: Feed, path: Path) -> None:
     """Whole or not at all. `numpy.savez` would not do: it takes outputs named `file` or `allow_pickle` for options."""
-    import tempfile
     import zipfile
 
     from numpy.lib.format import write_array
 
+    from ..files import replacing
     from ..signals import unwinding_on_termination
 
     path = path.resolve()
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is not an ordinary file", "Give --output the name of an .npz file.")
     try:
-        with unwinding_on_termination(), tempfile.TemporaryDirectory(prefix=".edgecc-", dir=path.parent) as scratch:
-            staged = Path(scratch, path.name)
-            with zipfile.ZipFile(staged, "w") as archive:
-                for name, array in outputs.items():
-                    with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
-                        write_array(file, array, allow_pickle=False)
-            staged.replace(path)
+        with unwinding_on_termination(), replacing(path) as staged, zipfile.ZipFile(staged, "w") as archive:
+            for name, array in outputs.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                    write_array(file, array, allow_pickle=False)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}", "Name another place with --output.") from error

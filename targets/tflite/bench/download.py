@@ -1,12 +1,12 @@
 """Getting `benchmark_model` for Android: the user's own, or Google's, fetched once."""
 
 import os
-import tempfile
 import urllib.request
 from http.client import HTTPException
 from pathlib import Path
 
 from edgecc.cache import cache_folder
+from edgecc.files import replacing
 from edgecc.progress import stage
 from edgecc.transport.protocol import DeviceError
 
@@ -48,9 +48,8 @@ def _cached(machine: str) -> Path:
             program = response.read()
         if not program.startswith(_EXECUTABLE):
             raise DeviceError(f"what came from {url} is not a program", way_out)
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            (partial := Path(folder) / path.name).write_bytes(program)
-            partial.replace(path)
+        with replacing(path) as staged:
+            staged.write_bytes(program)
     except (OSError, HTTPException) as error:
         raise DeviceError(f"cannot download {url}: {error}", way_out) from error
     return path
