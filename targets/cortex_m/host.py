@@ -1,7 +1,6 @@
 """Running `model.c` on this machine, built by the C compiler in the `ziglang` package."""
 
 import ctypes
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -9,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from edgecc.arrays import Array, Feed
-from edgecc.errors import InputError
 
 from .arena import ALIGNMENT
+from .compilers import ZIG_CC, compile_c
 from .manifest import Manifest, Slot
 
 
@@ -41,19 +40,5 @@ class HostRunner:
 
 def _build(source: Path, folder: Path) -> Path:
     library = folder / {"win32": "model.dll", "darwin": "model.dylib"}.get(sys.platform, "model.so")
-    command = [
-        sys.executable,
-        "-m",
-        "ziglang",
-        "cc",
-        "-shared",
-        "-O1",
-        "-s",
-        "-o",
-        str(library),
-        str(source.absolute()),
-    ]
-    result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-    if result.returncode:
-        raise InputError(f"cannot build {source} for this machine:\n{result.stderr.strip()}")
+    compile_c([*ZIG_CC, "-shared", "-O1", "-s", "-o", str(library)], source, folder, "this machine")
     return library

@@ -1,15 +1,13 @@
 """Building `model.c` into an ELF file that the emulator can call. It has no start-up code, and needs none."""
 
 import hashlib
-import subprocess
-import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from edgecc.cache import cache_folder
-from edgecc.errors import InputError
 
+from ..compilers import ZIG_CC, compile_c
 from ..manifest import Manifest
 
 HOOK = "edgecc_on_kernel"
@@ -26,11 +24,10 @@ void *memset(void *, int, size_t);
 
 
 def zig(core: str) -> list[str]:
-    """Clang, from the `ziglang` package."""
     features = "+dsp" if core == "cortex-m33" else ""  # which GCC assumes, and Zig does not
     target = ["-target", "thumb-freestanding-eabi", f"-mcpu={core.replace('-', '_')}{features}"]
     # Without -g, Zig strips the symbols from a build for size.
-    return [sys.executable, "-m", "ziglang", "cc", *target, "-I.", "-fbuiltin", "-fno-sanitize=undefined", "-O2", "-g"]
+    return [*ZIG_CC, *target, "-I.", "-fbuiltin", "-fno-sanitize=undefined", "-O2", "-g"]
 
 
 def gcc(core: str) -> list[str]:
@@ -50,7 +47,8 @@ def build(source: Path, command: Sequence[str]) -> Path:
         Path(scratch, "string.h").write_text(_STRING_HEADER)
         Path(scratch, "hook.c").write_text(_HOOK_SOURCE)
         hook = f"-D{prefix.upper()}_ON_KERNEL(index)={{ extern void {HOOK}(int); {HOOK}(index); }}"
-        _run([*command, hook, f"-Wl,-e,{prefix}_run", "-o", "model.elf", "hook.c", str(source.absolute())], scratch)
+        flags = (hook, f"-Wl,-e,{prefix}_run", "-o", "model.elf", "hook.c")
+        compile_c([*command, *flags], source, Path(scratch), "the emulator")
         Path(scratch, "model.elf").replace(image)
     for stale in sorted(folder.glob("*.elf"), key=_age)[:-_KEPT_BUILDS]:
         stale.unlink(missing_ok=True)
@@ -62,12 +60,3 @@ def _age(path: Path) -> float:
         return path.stat().st_mtime
     except FileNotFoundError:  # another process has just evicted it
         return 0.0
-
-
-def _run(command: Sequence[str], folder: str) -> None:
-    try:
-        result = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace", check=False)
-    except FileNotFoundError as error:
-        raise InputError(f"{command[0]} is not installed", "Install it, and put it on the PATH.") from error
-    if result.returncode:
-        raise InputError(f"cannot build {command[-1]} for the emulator:\n{result.stderr.strip()}")
