@@ -15,8 +15,6 @@ import numpy as np
 from scipy.special import log_softmax
 
 import edgecc
-from benchmarks import cases
-from benchmarks.common import CACHE, FIT_PHOTOS, imagenet_model, print_header, print_row
 from edgecc.artifact import Artifact
 from edgecc.cost.memory import macs_of
 from edgecc.cost.model import CostModel
@@ -25,7 +23,9 @@ from edgecc.data.split import split
 from edgecc.graph.load import load_source
 from edgecc.graph.reference import Reference
 
-EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
+from . import cases
+from .common import CACHE, EXAMPLES, FIT_PHOTOS, imagenet_model, print_header, print_row
+
 PASSES = ("cp", "separable", "spatial", "tucker", "svd", "fire", "transfer", "prune", "depth")
 
 

@@ -1,12 +1,9 @@
 """Whole compilations against a budget: for the Pixel 7, for this machine, and the bundled example."""
 
 from functools import partial
-from pathlib import Path
 
-from benchmarks import cases
-from benchmarks.common import imagenet_model
-
-EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
+from . import cases
+from .common import EXAMPLES, imagenet_model
 
 
 def row(compiled, speed, drop):

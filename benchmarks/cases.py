@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import edgecc
-from benchmarks.common import CACHE, FIT_PHOTOS, TEST_PHOTOS, print_header, print_row
 from edgecc.backend import load_backend
 from edgecc.data.seeded import seeded_samples
 from edgecc.graph.load import load_source
@@ -19,6 +18,8 @@ from edgecc.ports import ports_of
 from edgecc.quality.accuracy import Accuracy
 from edgecc.report.schema import Report
 from edgecc.transport.timing import time_interleaved
+
+from .common import CACHE, FIT_PHOTOS, TEST_PHOTOS, print_header, print_row
 
 IMAGENET_DATA = ("--data", FIT_PHOTOS, "--preprocess", "imagenet")
 

@@ -18,9 +18,8 @@ from edgecc.cost.device import HOST, load_device
 from edgecc.cost.model import cost_model
 from edgecc.transport.local import LocalTransport
 
-from .common import FIT_PHOTOS, imagenet_model, print_header, print_row
+from .common import EXAMPLES, FIT_PHOTOS, imagenet_model, print_header, print_row
 
-EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 FACTORS = (0.5, 2.0)
 
 

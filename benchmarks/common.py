@@ -4,9 +4,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import platformdirs
 
+from edgecc.arrays import Feed
+
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 CORPUS = SHARED / "models" / "corpus"
 FIT_PHOTOS = SHARED / "data" / "photos" / "fit"
 TEST_PHOTOS = SHARED / "data" / "photos" / "test"
@@ -28,6 +32,15 @@ def imagenet_model(name: str) -> Path:
     if not path.exists():
         subprocess.run([sys.executable, SHARED / "tools" / "export_timm.py", IMAGENET[name], path], check=True)
     return path
+
+
+def error_over_range(expected: Feed, actual: Feed) -> float:
+    """The largest difference over the range of the output, in the worst output."""
+    errors = []
+    for name, values in expected.items():
+        wanted = values.astype(np.float64)
+        errors.append(np.abs(actual[name] - wanted).max() / (np.ptp(wanted) or np.abs(wanted).max() or 1.0))
+    return float(np.max(errors))
 
 
 def print_row(*cells: object) -> None:

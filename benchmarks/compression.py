@@ -11,13 +11,14 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import cases, runtimes, transformers
-from benchmarks.common import CORPUS, FIT_PHOTOS, TEST_PHOTOS, imagenet_model
 from edgecc.artifact import Artifact
 from edgecc.data.load import load_samples
 from edgecc.data.seeded import seeded_samples
 from edgecc.graph.load import load_source
 from edgecc.graph.reference import Reference
+
+from . import cases, runtimes, transformers
+from .common import CORPUS, FIT_PHOTOS, TEST_PHOTOS, imagenet_model
 
 FP32 = ("--precision", "fp32")
 PSNR_PHOTOS = 200

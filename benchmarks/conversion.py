@@ -11,8 +11,6 @@ import numpy as np
 import torch
 
 import edgecc
-from benchmarks import cases, peers, transformers
-from benchmarks.common import CORPUS, imagenet_model
 from edgecc.data.seeded import seeded_samples
 from edgecc.graph.in_torch.graph import TorchGraph
 from edgecc.graph.load import load_source
@@ -20,6 +18,9 @@ from edgecc.graph.reference import Reference
 from edgecc.kernels.lower import lower
 from edgecc.kernels.ops import Op
 from edgecc_targets.tflite import partitions
+
+from . import cases, peers, transformers
+from .common import CORPUS, imagenet_model
 
 TOLERANCE = 1e-3
 FLOAT = ("--target", "host", "--precision", "fp32", "--passes", "none")

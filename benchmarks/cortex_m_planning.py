@@ -27,12 +27,12 @@ from edgecc_targets.cortex_m.generate import generate
 from edgecc_targets.cortex_m.manifest import Manifest
 from tests.targets.cortex_m.layers import feeds_for
 
-from .common import CORPUS, SHARED, print_header, print_row
+from .common import CORPUS, EXAMPLES, SHARED, print_header, print_row
 
 _TINY = SHARED / "models" / "tiny"
 _MICRO_ACTIVATION_BYTES = {"kws": 16_000, "vww": 73_728, "ic": 49_152, "ad": 768}
 _OTHERS = {
-    Path(__file__).parents[1] / "examples" / "fashion.onnx": {},
+    EXAMPLES / "fashion.onnx": {},
     CORPUS / "mnist.onnx": {},
     CORPUS / "ppocr_cls.onnx": {"x": (1, 3, 48, 192)},
 }

@@ -24,7 +24,7 @@ from edgecc.quality.accuracy import mean_and_error
 from edgecc.quality.top1 import Top1
 from examples.train_fashion import read_fashion
 
-from .common import CACHE, SHARED, TEST_PHOTOS, imagenet_model, print_header, print_row
+from .common import CACHE, EXAMPLES, SHARED, TEST_PHOTOS, imagenet_model, print_header, print_row
 
 SELECT_SAMPLES = 200
 Harm = Callable[[Tensor], Tensor]
@@ -148,7 +148,7 @@ def trials() -> Iterator[tuple[str, Trial]]:
     yield "dense, 100 classes", paired(dense)
     yield "keywords", onnx_trial("keywords", SHARED / "models/tiny/kws_float.onnx", SHARED / "data/keywords.npz")
     images, labels = read_fashion("t10k")
-    example = Path(__file__).parents[1] / "examples" / "fashion.onnx"
+    example = EXAMPLES / "fashion.onnx"
     yield "the example CNN", onnx_trial("example", example, {"image": images[:5000], "labels": labels[:5000]})
 
 

@@ -13,19 +13,19 @@ import onnx_ir as ir
 from PIL import Image
 
 import edgecc
-from benchmarks.common import print_header, print_row
 from edgecc.graph.layers import layers_of, set_weights
 from edgecc.graph.load import load_source
 from examples.train_fashion import read_fashion
 
-EXAMPLE = Path(__file__).resolve().parents[1] / "examples" / "fashion.onnx"
+from .common import EXAMPLES, print_header, print_row
+
 # T-shirt, pullover, dress, coat and shirt: the five that are hardest to tell apart.
 CLASSES = [0, 2, 3, 4, 6]
 PHOTOS = 200
 
 
 def five_class_model(path):
-    model = load_source(EXAMPLE).model
+    model = load_source(EXAMPLES / "fashion.onnx").model
     last = layers_of(model)[-1]
     set_weights(last.node, last.weight[CLASSES], last.bias[CLASSES])
     last.node.outputs[0].shape = ir.Shape([1, len(CLASSES)])

@@ -7,13 +7,11 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
-
 from edgecc.graph.load import load_source
 from edgecc.graph.reference import Reference
 from tests.support.graphs import seeded_inputs
 
-from .common import imagenet_model, print_header, print_row
+from .common import error_over_range, imagenet_model, print_header, print_row
 from .transformers import MINILM_SHAPES, minilm, vit
 
 
@@ -23,7 +21,7 @@ def report(name: str, path: Path, shapes: Mapping[str, Sequence[int]] | None = N
     taken_s = time.process_time() - started_s
     inputs = seeded_inputs(source.model)
     expected, actual = (Reference(model).run(inputs) for model in (source.original, source.model))
-    error = max(np.abs(actual[output] - wanted).max() / np.ptp(wanted) for output, wanted in expected.items())
+    error = error_over_range(expected, actual)
     print_row(name, len(source.original.graph), len(source.model.graph), f"{taken_s:.2f}", f"{error:.0e}")
 
 

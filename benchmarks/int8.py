@@ -2,9 +2,10 @@
 
 from functools import partial
 
-from benchmarks import cases, peers
-from benchmarks.common import CORPUS, FIT_PHOTOS, imagenet_model
 from edgecc_targets.tflite import partitions
+
+from . import cases, peers
+from .common import CORPUS, FIT_PHOTOS, imagenet_model
 
 INT8 = ("--target", "host", "--precision", "int8", "--passes", "none")
 

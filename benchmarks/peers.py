@@ -12,9 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import CACHE, FIT_PHOTOS
 from edgecc.data.load import load_samples
 from edgecc.ports import Port
+
+from .common import CACHE, FIT_PHOTOS
 
 FILES = CACHE / "peers"
 CALIBRATION_PHOTOS = 100

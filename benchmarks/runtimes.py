@@ -23,12 +23,13 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import CACHE, print_header, print_row
 from edgecc.arrays import Feed
 from edgecc.artifact import Artifact
 from edgecc.backend import load_backend
 from edgecc.data.load import load_samples
 from edgecc.data.seeded import seeded_samples
+
+from .common import CACHE, print_header, print_row
 
 SOURCES = Path(__file__).with_name("other_runtimes")
 ARM_LIBRARIES = Path("/usr/aarch64-linux-gnu/lib")

@@ -2,10 +2,6 @@
 
 from functools import partial
 
-import numpy as np
-
-from benchmarks import cases
-from benchmarks.common import imagenet_model
 from edgecc.artifact import Artifact
 from edgecc.data.seeded import seeded_samples
 from edgecc.graph.load import load_source
@@ -13,12 +9,14 @@ from edgecc.graph.reference import Reference
 from edgecc.transport.timing import time_interleaved
 from edgecc_targets.tflite import partitions
 
+from . import cases
+from .common import error_over_range, imagenet_model
+
 
 def relative_error(model, compiled):
-    """The largest difference from onnxruntime, over the output's range."""
     feed = seeded_samples(compiled.report.source.inputs, 1)[0]
     expected, actual = Reference(load_source(model).original).run(feed), Artifact(compiled.folder).run_feed(feed)
-    return max(np.abs(actual[name] - values).max() / np.ptp(values) for name, values in expected.items())
+    return error_over_range(expected, actual)
 
 
 def speedups(model, artifact):
