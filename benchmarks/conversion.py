@@ -7,7 +7,6 @@ The error is the largest difference over the range of the output, in the worst o
 import csv
 from functools import partial
 
-import numpy as np
 import torch
 
 import edgecc
@@ -20,17 +19,10 @@ from edgecc.kernels.ops import Op
 from edgecc_targets.tflite import partitions
 
 from . import cases, peers, transformers
-from .common import CORPUS, imagenet_model
+from .common import CORPUS, error_over_range, imagenet_model
 
 TOLERANCE = 1e-3
 FLOAT = ("--target", "host", "--precision", "fp32", "--passes", "none")
-
-
-def relative_error(expected, actual):
-    spans = {name: np.ptp(values) or np.abs(values).max() or 1.0 for name, values in expected.items()}
-    return max(
-        np.abs(actual[name].astype(np.float64) - values).max() / spans[name] for name, values in expected.items()
-    )
 
 
 def in_float64(model, feed):
@@ -44,11 +36,13 @@ def error_text(source, compiled):
     """Where the two runtimes disagree, float64 arithmetic says which of them is off."""
     feeds, reference = seeded_samples(compiled.report.source.inputs, 2, seed=99), Reference(source.original)
     runs = [(feed, reference.run(feed), edgecc.run(compiled.folder, feed)) for feed in feeds]
-    feed, theirs, ours = max(runs, key=lambda run: relative_error(*run[1:]))
-    if (error := relative_error(theirs, ours)) <= TOLERANCE:
+    feed, theirs, ours = max(runs, key=lambda run: error_over_range(*run[1:]))
+    if (error := error_over_range(theirs, ours)) <= TOLERANCE:
         return f"{error:.0e}"
     exact = in_float64(source.model, feed)
-    return f"{error:.0e} (float64: ours {relative_error(exact, ours):.0e}, theirs {relative_error(exact, theirs):.0e})"
+    return (
+        f"{error:.0e} (float64: ours {error_over_range(exact, ours):.0e}, theirs {error_over_range(exact, theirs):.0e})"
+    )
 
 
 def peer_job(model, shapes):
