@@ -6,11 +6,10 @@ import edgecc
 from edgecc.errors import UnsupportedModelError
 from edgecc.graph.half import rounded_to_half, within_half
 from edgecc.graph.reference import Reference
-from tests.support.graphs import assert_same_outputs, normalised, op_counts, seeded_inputs
+from tests.support.graphs import assert_same_outputs, normalised, op_counts, seeded_inputs, seeded_weights
 from tests.support.random_graphs import random_model
-from tests.support.tflite import weights
 
-W, M = weights(8, 8, 1, 1), weights(8, 8)
+W, M = seeded_weights(8, 8, 1, 1), seeded_weights(8, 8)
 OVERFLOWING = {
     "between layers": (
         "g (float[1,8,4,4] x) => (y) { a = Conv(x, w) r = Relu(a) p = MaxPool<kernel_shape=[2,2]>(r) y = Conv(p, v) }",

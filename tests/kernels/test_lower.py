@@ -10,9 +10,8 @@ from edgecc.kernels.lower import lower
 from edgecc.kernels.lowerings import LOWERINGS
 from edgecc.kernels.ops import LAYERS, Op
 from edgecc.precision import Precision
-from tests.support.graphs import normalised
+from tests.support.graphs import normalised, seeded_weights
 from tests.support.plain_quantizer import quantized
-from tests.support.tflite import weights
 
 
 def small_network():
@@ -23,7 +22,7 @@ def small_network():
         f = Flatten(c)
         [last] y = Gemm<transB=1>(f, m)
     }"""
-    return normalised(text, w=weights(8, 4, 3, 3), d=weights(8, 1, 3, 3), m=weights(5, 72))
+    return normalised(text, w=seeded_weights(8, 4, 3, 3), d=seeded_weights(8, 1, 3, 3), m=seeded_weights(5, 72))
 
 
 def test_every_operator_of_the_normal_form_has_a_lowering():
@@ -57,12 +56,12 @@ def test_a_blank_layer_has_the_shapes_and_types_of_the_real_one(precision):
 
 def test_a_value_read_twice_is_transposed_once():
     text = "g (float[1,4,6,6] x) => (y) { a = Conv(x, w) b = Conv(x, v) c = Add(a, b) y = Add(x, c) }"
-    kernels = lower(normalised(text, w=weights(4, 4, 1, 1), v=weights(4, 4, 1, 1, seed=1))).kernels
+    kernels = lower(normalised(text, w=seeded_weights(4, 4, 1, 1), v=seeded_weights(4, 4, 1, 1, seed=1))).kernels
     assert [each.op for each in kernels].count(Op.TRANSPOSE) == 2
 
 
 def test_a_clamp_does_not_fuse_into_a_result_that_is_also_read_bare():
-    model = normalised("g (float[1,4] x) => (a, y) { a = Gemm(x, w) y = Relu(a) }", w=weights(4, 4))
+    model = normalised("g (float[1,4] x) => (a, y) { a = Gemm(x, w) y = Relu(a) }", w=seeded_weights(4, 4))
     assert [(each.op, each.activation) for each in lower(model).kernels] == [
         (Op.DENSE, Activation.NONE),
         (Op.RELU, Activation.NONE),

@@ -19,8 +19,8 @@ from edgecc_passes.spatial import FactorizeSpatially, Spatial
 from edgecc_passes.svd import FactorizeSVD, LowRank
 from edgecc_passes.transfer import Transfer, TransferFilters, Turn
 from edgecc_passes.tucker import FactorizeTucker, Tucker
-from tests.support.graphs import assert_same_outputs, normalised, op_counts
-from tests.support.layers import SquaredError, fresh_damage, one_convolution, seeded, study_of
+from tests.support.graphs import assert_same_outputs, normalised, op_counts, seeded_weights
+from tests.support.layers import SquaredError, fresh_damage, one_convolution, study_of
 
 WINDOWS = ["pads=[1,1,1,1]", "pads=[0,1,1,0], strides=[2,1]", "pads=[2,1,2,1], dilations=[2,1], strides=[1,2]"]
 LOW_RANK = [FactorizeCP, FactorizeTucker, FactorizeSpatially, FactorizeSVD, SubstituteSeparable, SubstituteFire]
@@ -43,17 +43,17 @@ def structure(model):
 
 
 def planted(subscripts, *shapes):
-    return np.einsum(subscripts, *(seeded(*shape, seed=seed) for seed, shape in enumerate(shapes)))
+    return np.einsum(subscripts, *(seeded_weights(*shape, seed=seed) for seed, shape in enumerate(shapes)))
 
 
 def planted_fire():
-    expand = seeded(12, 4, 3, 3)
+    expand = seeded_weights(12, 4, 3, 3)
     expand[[1, 2, 7, 10]] *= np.outer([0, 1, 0], [0, 1, 0])
-    return np.einsum("oryx,rc->ocyx", expand, seeded(4, 8))
+    return np.einsum("oryx,rc->ocyx", expand, seeded_weights(4, 8))
 
 
 def planted_twins(turn, channels=12):
-    weight = torch.tensor(seeded(channels, 8, 3, 3))
+    weight = torch.tensor(seeded_weights(channels, 8, 3, 3))
     weight[[5, 0, 3, 7]] = turn.applied(weight[[1, 6, 2, 4]]) * torch.tensor([-1, -0.5, -2, 1]).view(4, 1, 1, 1)
     return weight.numpy()
 
@@ -70,7 +70,7 @@ def planted_twins(turn, channels=12):
     ],
 )
 def test_a_form_at_full_rank_is_exact(technique, form, window):
-    study = study_of(one_convolution(seeded(8, 6, 3, 3), window))
+    study = study_of(one_convolution(seeded_weights(8, 6, 3, 3), window))
     assert_same_outputs(study.model, factorised(study, technique, form), tolerance=2e-3)
 
 
@@ -106,7 +106,7 @@ def test_a_planted_structure_is_recovered_in_the_priced_and_rehearsed_shapes(tec
 
 @pytest.mark.parametrize("technique", LOW_RANK)
 def test_proposals_save_weights_and_their_damage_tracks_the_measured(technique):
-    study = study_of(one_convolution(seeded(32, 32, 3, 3)), channel_step=4)
+    study = study_of(one_convolution(seeded_weights(32, 32, 3, 3)), channel_step=4)
     shape = layers_of(study.model)[0].shape
     choices = list(technique(study).propose())
     assert len(choices) >= 4
@@ -119,7 +119,7 @@ def test_proposals_save_weights_and_their_damage_tracks_the_measured(technique):
 
 
 def test_twins_are_proposed_only_where_filters_are_alike():
-    assert not list(TransferFilters(study_of(one_convolution(seeded(12, 8, 3, 3)), channel_step=4)).propose())
+    assert not list(TransferFilters(study_of(one_convolution(seeded_weights(12, 8, 3, 3)), channel_step=4)).propose())
     study = study_of(one_convolution(planted_twins(Turn.QUARTER_TURNED)), channel_step=4)
     (choice,) = TransferFilters(study).propose()
     assert choice.setting == Transfer(4, Turn.QUARTER_TURNED)
@@ -128,14 +128,16 @@ def test_twins_are_proposed_only_where_filters_are_alike():
 
 @pytest.mark.parametrize("technique", [*LOW_RANK, TransferFilters])
 def test_frozen_and_grouped_layers_get_no_proposals(technique):
-    assert not list(technique(study_of(one_convolution(seeded(32, 32, 3, 3)), frozen=frozenset({"layer"}))).propose())
-    assert not list(technique(study_of(one_convolution(seeded(32, 16, 3, 3), groups=2))).propose())
+    assert not list(
+        technique(study_of(one_convolution(seeded_weights(32, 32, 3, 3)), frozen=frozenset({"layer"}))).propose()
+    )
+    assert not list(technique(study_of(one_convolution(seeded_weights(32, 16, 3, 3), groups=2))).propose())
 
 
 @pytest.mark.parametrize("technique", [*LOW_RANK, TransferFilters])
 @pytest.mark.parametrize("dead", [slice(0, 14), slice(None)], ids=["most filters", "every filter"])
 def test_filters_of_zeros_do_not_upset_a_fit(technique, dead):
-    weight = seeded(16, 16, 3, 3)
+    weight = seeded_weights(16, 16, 3, 3)
     weight[dead] = 0
     study = study_of(one_convolution(weight), channel_step=4)
     choices = list(technique(study).propose())
@@ -147,7 +149,9 @@ def test_filters_of_zeros_do_not_upset_a_fit(technique, dead):
 
 @pytest.mark.parametrize("shape", [(24, 12), (12, 24)])
 def test_svd_spends_its_rank_on_what_the_inputs_use(shape):
-    model = normalised(f"g (float[1,{shape[1]}] x) => (y) {{ [layer] y = Gemm<transB=1>(x, w) }}", w=seeded(*shape))
+    model = normalised(
+        f"g (float[1,{shape[1]}] x) => (y) {{ [layer] y = Gemm<transB=1>(x, w) }}", w=seeded_weights(*shape)
+    )
     inputs = np.random.default_rng(0).standard_normal((160, 1, shape[1])).astype(np.float32)
     inputs[:, :, 4:] *= 1e-4
     study = Study(model, Samples.of({"x": each} for each in inputs), SquaredError(), backend=None)
@@ -171,7 +175,7 @@ def test_an_embedding_table_is_narrowed_for_rows_that_no_sample_looked_up():
 def test_cp_components_cancel_less_when_integers_may_follow():
     def size_of_components(precisions):
         # This kernel has no best fit of rank 2: ever larger components cancel ever more closely.
-        outs, ins, taps = seeded(2, 8), seeded(2, 8, seed=1), seeded(2, 3, 3)
+        outs, ins, taps = seeded_weights(2, 8), seeded_weights(2, 8, seed=1), seeded_weights(2, 3, 3)
         weight = sum(np.einsum("o,c,yx->ocyx", outs[i], ins[j], taps[k]) for i, j, k in np.eye(3, dtype=int))
         model = factorised(study_of(one_convolution(weight), precisions=precisions), FactorizeCP, CP(2))
         first, depthwise, last = (layer.weight for layer in layers_of(model))

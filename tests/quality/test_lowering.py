@@ -10,15 +10,15 @@ from edgecc.kernels.lower import lower
 from edgecc.kernels.ops import Op
 from edgecc.precision import Precision
 from edgecc.quality.lowering import TOLERANCES, check_lowering
-from tests.support.graphs import normalised, seeded_inputs
+from tests.support.graphs import normalised, seeded_inputs, seeded_weights
 from tests.support.plain_quantizer import quantized
-from tests.support.tflite import BACKEND, compile_model, weights
+from tests.support.tflite import BACKEND, compile_model
 
 
 def network(precision, depth=3):
     layers = [f"c{at} = Conv<pads=[1,1,1,1]>(x{at}, w{at}) x{at + 1} = Relu(c{at})" for at in range(depth)]
     text = f"g (float[1,8,8,8] x0) => (x{depth}) {{ {' '.join(layers)} }}"
-    model = normalised(text, **{f"w{at}": 1.4 * weights(8, 8, 3, 3, seed=at) for at in range(depth)})
+    model = normalised(text, **{f"w{at}": 1.4 * seeded_weights(8, 8, 3, 3, seed=at) for at in range(depth)})
     return model if precision is Precision.FP32 else quantized(model, precision)
 
 

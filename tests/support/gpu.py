@@ -1,15 +1,9 @@
 """Writing a `.tflite` for the GPU delegate, and holding it to the delegate's rules."""
 
-import tempfile
-from itertools import count
-from pathlib import Path
-
 from ai_edge_litert import schema_py_generated as schema
 
-from edgecc.errors import UnsupportedModelError
-from edgecc.kernels.lower import lower
 from edgecc_targets.tflite.gpu.backend import GpuDelegateBackend
-from tests.support.tflite import Artifact
+from tests.support.tflite import compile_model
 
 GPU = GpuDelegateBackend()
 # From `NewOperationParser` in the delegate's model_builder.cc, as far as our writer has them.
@@ -23,16 +17,10 @@ _PARSED = """
 _HIGHEST_VERSIONS = {"TRANSPOSE_CONV": 3, "SLICE": 2, "SUB": 2, "FULLY_CONNECTED": 9, "DEQUANTIZE": 3, "TRANSPOSE": 4}
 # Only their second operand is broadcast in every release.
 _ELEMENTWISE = ("ADD", "SUB", "MUL", "DIV", "POW", "MAXIMUM", "MINIMUM")
-_folder = tempfile.TemporaryDirectory(prefix="edgecc-gpu-", ignore_cleanup_errors=True)
-_serial = count()
 
 
 def compile_for_gpu(model):
-    if refusals := GPU.refusals(model):
-        raise UnsupportedModelError(refusals)
-    path = Path(_folder.name) / f"{next(_serial)}.tflite"
-    GPU.emit(lower(model), path)
-    return Artifact(model, path)
+    return compile_model(model, GPU)
 
 
 def left_to_the_cpu(artifact):

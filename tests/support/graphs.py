@@ -31,6 +31,11 @@ def op_counts(model):
     return Counter(node.op_type for node in model.graph)
 
 
+def seeded_weights(*shape, seed=0):
+    """Scaled so that a layer keeps its input's size."""
+    return np.random.default_rng([seed, *shape]).standard_normal(shape) / np.sqrt(np.prod(shape[1:]))
+
+
 def seeded_inputs(model, seed=0):
     """Normal floats; zeros and ones for booleans and wide integers, which may be indices; any value for 8 bits."""
     random = np.random.default_rng(seed)

@@ -48,22 +48,17 @@ class Artifact:
         return BACKEND.load(self.path).run(inputs)
 
 
-def compile_model(model, **meta):
+def compile_model(model, backend=BACKEND, **meta):
     model.meta.update(meta)
-    if refusals := BACKEND.refusals(model):
+    if refusals := backend.refusals(model):
         raise UnsupportedModelError(refusals)
     path = Path(_folder.name) / f"{next(_serial)}.tflite"
-    BACKEND.emit(lower(model), path)
+    backend.emit(lower(model), path)
     return Artifact(model, path)
 
 
 def compile_text(onnx_text, **initializers):
     return compile_model(normalised(onnx_text, **initializers))
-
-
-def weights(*shape, seed=0):
-    """Seeded, and scaled so that a layer keeps its input's size."""
-    return np.random.default_rng([seed, *shape]).standard_normal(shape) / np.sqrt(np.prod(shape[1:]))
 
 
 def assert_matches_onnxruntime(artifact, tolerance=1e-5, inputs=None):

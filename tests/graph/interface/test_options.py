@@ -19,9 +19,9 @@ from edgecc.options import Interface
 from edgecc.ports import ports_of
 from edgecc.precision import Precision
 from edgecc.quality.lowering import check_lowering
-from tests.support.graphs import normalised, op_counts
+from tests.support.graphs import normalised, op_counts, seeded_weights
 from tests.support.plain_quantizer import quantized
-from tests.support.tflite import BACKEND, Artifact, compile_model, weights
+from tests.support.tflite import BACKEND, Artifact, compile_model
 
 INTEGERS = {"integer_only": True, "input_type": "int8", "output_type": "int8"}
 PIXELS = np.random.default_rng(0).integers(0, 256, (1, 6, 8, 3), np.uint8)
@@ -33,7 +33,9 @@ def network(pad=1, channels_last=False, kind="float"):
     text = f"""g ({kind}{shape} x) => ({kind}[1,4,?,?] y) {{
         f = Cast<to=1>(x)  t = {turn}(f)  a = Conv<pads={[pad] * 4}>(t, w1, b1)  r = Relu(a)
         c = Conv(r, w2, b2)  y = Cast<to={number}>(c) }}"""
-    return normalised(text, w1=weights(5, 3, 3, 3), b1=weights(5), w2=weights(4, 5, 1, 1), b2=weights(4))
+    return normalised(
+        text, w1=seeded_weights(5, 3, 3, 3), b1=seeded_weights(5), w2=seeded_weights(4, 5, 1, 1), b2=seeded_weights(4)
+    )
 
 
 def samples_for(model):
@@ -85,7 +87,7 @@ def test_channels_last_leaves_no_transposes(precision):
 def test_an_input_that_is_already_channels_last_is_not_turned_again(turn):
     text = f"""g (float[1,6,8,1] x) => (y) {{
         s = Identity(shape)  t = {turn}  c = Conv(t, w)  y = Transpose<perm=[0,2,3,1]>(c) }}"""
-    model = normalised(text, w=weights(4, 1, 3, 3), shape=[1, 1, 6, 8])
+    model = normalised(text, w=seeded_weights(4, 1, 3, 3), shape=[1, 1, 6, 8])
     adapter = compiled(model, channels_last=True).adapter
     assert (adapter.inputs, adapter.outputs) == (adapter.source_inputs, adapter.source_outputs)
 
@@ -206,7 +208,7 @@ def test_baked_normalisation_can_be_integer_only():
 def test_a_resizable_batch_runs_in_both_files(tmp_path):
     text = """g (float[1,3,4,4] x) => (y) {
         c = Conv(x, w)  r = Resize<mode="linear">(c, , , sizes)  f = Flatten(r)  y = MatMul(f, m) }"""
-    model = normalised(text, w=weights(2, 3, 1, 1), sizes=[1, 2, 6, 6], m=weights(72, 5))
+    model = normalised(text, w=seeded_weights(2, 3, 1, 1), sizes=[1, 2, 6, 6], m=seeded_weights(72, 5))
     artifact = compiled(model, resizable_batch=True).artifact
     save_onnx(artifact.model, tmp_path / "model.onnx")
     saved = ir.load(tmp_path / "model.onnx")
@@ -220,4 +222,4 @@ def test_a_resizable_batch_runs_in_both_files(tmp_path):
 @pytest.mark.parametrize("body", ["y = Concat<axis=1>(x, token)", "m = ReduceMean(x)  y = Mul(m, token)"])
 def test_a_model_that_ties_its_samples_together_cannot_be_resized(body):
     with pytest.raises(InputError, match="--resizable-batch"):
-        compiled(normalised(f"g (float[1,4] x) => (y) {{ {body} }}", token=weights(1, 4)), resizable_batch=True)
+        compiled(normalised(f"g (float[1,4] x) => (y) {{ {body} }}", token=seeded_weights(1, 4)), resizable_batch=True)

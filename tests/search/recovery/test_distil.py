@@ -9,8 +9,8 @@ from edgecc.search.recovery.refit import Refit
 from edgecc_passes.cp import CP, FactorizeCP
 from edgecc_passes.prune import PruneChannels
 from edgecc_passes.svd import FactorizeSVD, LowRank
-from tests.support.graphs import normalised
-from tests.support.layers import correlated_samples, fresh_damage, residual_network, seeded, study_of, weights_of
+from tests.support.graphs import normalised, seeded_weights
+from tests.support.layers import correlated_samples, fresh_damage, residual_network, study_of, weights_of
 
 
 def compressed(**settings):
@@ -55,7 +55,7 @@ def test_each_stage_of_recovery_helps_a_transformer_block_with_an_early_output()
         n = LayerNormalization(x, gain, shift)  q = MatMul(n, u)  k = Transpose<perm=[0,2,1]>(n)
         s = MatMul(q, k)  p = Softmax(s)  a = MatMul(p, n)  r = Add(x, a)
         h = MatMul(r, v)  e = Gelu(h)  o = MatMul(e, w)  y = Add(r, o) }"""
-    weights = {"u": seeded(16, 16) / 4, "v": seeded(16, 48), "w": seeded(48, 16)}
+    weights = {"u": seeded_weights(16, 16) / 4, "v": seeded_weights(16, 48), "w": seeded_weights(48, 16)}
     source = normalised(text, gain=np.ones(16), shift=np.zeros(16), **weights)
     study = study_of(source, 512, effort=Effort.QUICK)
     technique, (_, widening, _) = FactorizeSVD(study), layers_of(source)

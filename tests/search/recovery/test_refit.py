@@ -13,13 +13,12 @@ from edgecc.search.recovery.refit import Refit
 from edgecc_passes.cp import CP, FactorizeCP
 from edgecc_passes.depth import DropBlocks
 from edgecc_passes.prune import PruneChannels
-from tests.support.graphs import normalised
+from tests.support.graphs import normalised, seeded_weights
 from tests.support.layers import (
     correlated_samples,
     fresh_damage,
     one_convolution,
     residual_network,
-    seeded,
     study_of,
     weights_of,
 )
@@ -75,7 +74,7 @@ def test_refitting_mends_a_model_whose_structure_has_changed(technique):
 def test_a_squeezed_layer_keeps_its_mean_activation():
     source = normalised(
         "g (float[1,16,8,8] x) => (y) { [layer] a = Conv(x, w, b)  y = Relu(a) }",
-        w=seeded(32, 16, 3, 3),
+        w=seeded_weights(32, 16, 3, 3),
         b=-np.ones(32),
     )
     study = study_of(source)
@@ -105,7 +104,7 @@ def test_an_unchanged_model_is_left_alone():
 
 @pytest.mark.parametrize("count", [1, 2, 5])
 def test_very_few_samples_still_give_a_working_layer(count):
-    study = study_of(one_convolution(seeded(8, 6, 3, 3)), count)
+    study = study_of(one_convolution(seeded_weights(8, 6, 3, 3)), count)
     model = Refit(study, {"layer": (FactorizeCP(study), CP(24))})(study.model.clone()).model
     assert fresh_damage(study.model, model) < 0.02 * fresh_damage(study.model, one_convolution(np.zeros((8, 6, 3, 3))))
 
@@ -137,7 +136,7 @@ def test_no_more_samples_are_held_than_memory_allows(monkeypatch):
 
 
 def test_balancing_levels_inner_channels_and_keeps_the_function():
-    study = study_of(one_convolution(seeded(16, 16, 3, 3)))
+    study = study_of(one_convolution(seeded_weights(16, 16, 3, 3)))
     problem = LayerProblem.of(layers_of(study.model)[0], study.statistics["layer"])
     fitted = FactorizeCP(study).factorise(problem, CP(16))
     first, depthwise, last = fitted.steps

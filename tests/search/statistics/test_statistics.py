@@ -9,8 +9,8 @@ from edgecc.graph.layers import LayerShape, Window, layers_of, set_weights
 from edgecc.search.fitting.problem import LayerProblem
 from edgecc.search.statistics import patches as statistics_patches
 from edgecc.search.statistics.patches import PatchMoments
-from tests.support.graphs import normalised
-from tests.support.layers import fresh_damage, one_convolution, seeded, study_of
+from tests.support.graphs import normalised, seeded_weights
+from tests.support.layers import fresh_damage, one_convolution, study_of
 
 pairs = st.tuples(st.integers(1, 3), st.integers(1, 3))
 windows = st.builds(Window, pairs, pairs, pairs, st.tuples(*4 * [st.integers(0, 2)]))
@@ -45,7 +45,7 @@ def test_a_wide_covariance_multiplies_and_solves_alike_in_either_form(widest, mo
     window, inputs = Window((3, 3)), images(40, 50, 7, 7)
     moments = PatchMoments(LayerShape(50, 4, (7, 7), window), samples=40)
     moments.add(inputs)
-    covariance, weight = moments.covariance(caution=0.05), torch.tensor(seeded(4, 450)).float()
+    covariance, weight = moments.covariance(caution=0.05), torch.tensor(seeded_weights(4, 450)).float()
     expected = weight.double() @ patches_of(inputs, window).T.cov()
     assert (covariance.times(weight) - expected).norm() < 0.02 * expected.norm()
     np.testing.assert_allclose(covariance.solve(covariance.times(weight)), weight, atol=2e-3)
@@ -53,10 +53,10 @@ def test_a_wide_covariance_multiplies_and_solves_alike_in_either_form(widest, mo
 
 
 def test_blending_positions_leaves_a_linear_relation_exact():
-    inputs, weight = images(64, 3, 4, 4), torch.tensor(seeded(5, 3)).float()
+    inputs, weight = images(64, 3, 4, 4), torch.tensor(seeded_weights(5, 3)).float()
     moments = PatchMoments(LayerShape(3, 5, (4, 4)), samples=64)
     targets = functional.conv2d(inputs, weight[:, :, None, None]) + 7
-    moments.add(inputs, targets, mixing=torch.eye(16) + torch.tensor(seeded(16, 16)).float().abs())
+    moments.add(inputs, targets, mixing=torch.eye(16) + torch.tensor(seeded_weights(16, 16)).float().abs())
     cross = moments.cross(caution=0)
     np.testing.assert_allclose(moments.covariance(caution=0).solve(cross)[0], weight, atol=2e-3)
     np.testing.assert_allclose(moments.target_mean() - weight @ moments.mean(), 7, rtol=1e-4)
@@ -65,16 +65,16 @@ def test_blending_positions_leaves_a_linear_relation_exact():
 def pooled_network():
     text = """g (float[1,6,6,6] x) => (y) {
         [layer] a = Conv<pads=[1,1,1,1]>(x, w)  b = GlobalAveragePool(a)  c = Flatten(b)  y = Gemm<transB=1>(c, v) }"""
-    return normalised(text, w=seeded(8, 6, 3, 3), v=seeded(5, 8))
+    return normalised(text, w=seeded_weights(8, 6, 3, 3), v=seeded_weights(5, 8))
 
 
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: one_convolution(seeded(8, 6, 3, 3), "strides=[2,2]"),
-        lambda: one_convolution(seeded(8, 6, 3, 3), size=(20, 20)),
-        lambda: one_convolution(seeded(8, 1, 3, 3), groups=8),
-        lambda: normalised("g (float[3,12] x) => (y) { [layer] y = Gemm<transB=1>(x, w) }", w=seeded(8, 12)),
+        lambda: one_convolution(seeded_weights(8, 6, 3, 3), "strides=[2,2]"),
+        lambda: one_convolution(seeded_weights(8, 6, 3, 3), size=(20, 20)),
+        lambda: one_convolution(seeded_weights(8, 1, 3, 3), groups=8),
+        lambda: normalised("g (float[3,12] x) => (y) { [layer] y = Gemm<transB=1>(x, w) }", w=seeded_weights(8, 12)),
         pooled_network,
     ],
     ids=["strided", "many positions", "depthwise", "dense", "before a global pool"],
@@ -84,12 +84,12 @@ def test_predicted_damage_is_near_the_measured(make):
     model = source.clone()
     layer = layers_of(model)[0]
     problem = LayerProblem.of(layer, study_of(source, 160).statistics["layer"])
-    wrong = problem.weight + 0.1 * torch.tensor(seeded(*problem.weight.shape, seed=1)).float()
+    wrong = problem.weight + 0.1 * torch.tensor(seeded_weights(*problem.weight.shape, seed=1)).float()
     set_weights(layer.node, wrong.view(layer.weight.shape).numpy(), problem.bias_for(wrong).numpy())
     assert problem.damage(wrong) == pytest.approx(fresh_damage(source, model), rel=0.3)
 
 
 def test_a_layer_that_the_objective_cannot_see_does_no_damage():
     text = "g (float[1,4] x) => (y, best) { y = Relu(x)  [layer] z = Gemm(x, w)  best = ArgMax<axis=1>(z) }"
-    study = study_of(normalised(text, w=seeded(4, 4)))
+    study = study_of(normalised(text, w=seeded_weights(4, 4)))
     assert study.statistics["layer"].damage(torch.ones(4, 4)) < 1e-9

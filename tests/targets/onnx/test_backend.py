@@ -12,10 +12,9 @@ from edgecc.graph.values import constant_of
 from edgecc.kernels.lower import lower
 from edgecc.precision import Precision
 from edgecc_targets.onnx import OnnxBackend
-from tests.support.graphs import assert_same_outputs, normalised
+from tests.support.graphs import assert_same_outputs, normalised, seeded_weights
 from tests.support.plain_quantizer import quantized
 from tests.support.random_graphs import random_model
-from tests.support.tflite import weights
 
 BACKEND = OnnxBackend()
 FASHION = Path(__file__).parents[3] / "examples" / "fashion.onnx"
@@ -65,7 +64,7 @@ def test_int8_has_no_zero_points_and_float_biases(tmp_path):
 
 
 def test_a_source_with_zero_points_goes_back_to_float(tmp_path):
-    source = normalised("g (float[1,8,4,4] x) => (y) { c = Conv(x, w) y = Relu(c) }", w=weights(8, 8, 1, 1))
+    source = normalised("g (float[1,8,4,4] x) => (y) { c = Conv(x, w) y = Relu(c) }", w=seeded_weights(8, 8, 1, 1))
     ir.save(quantized(source, Precision.INT8), tmp_path / "int8.onnx")
     assert edgecc.compile(tmp_path / "int8.onnx", target="jetson-nano", output=tmp_path / "out").verdict == "met"
     assert not [node for node in read(tmp_path / "out" / "model.onnx").graph if node.op_type == "QuantizeLinear"]

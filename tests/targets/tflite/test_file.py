@@ -14,9 +14,9 @@ from edgecc.graph.reference import Reference
 from edgecc.kernels.blank import blank_layer
 from edgecc.kernels.graph import KernelGraph
 from edgecc.kernels.lower import lower
-from tests.support.graphs import normalised
+from tests.support.graphs import normalised, seeded_weights
 from tests.support.plain_quantizer import quantized
-from tests.support.tflite import BACKEND, assert_matches_onnxruntime, compile_model, compile_text, weights
+from tests.support.tflite import BACKEND, assert_matches_onnxruntime, compile_model, compile_text
 
 
 def classifier():
@@ -25,7 +25,7 @@ def classifier():
         p = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(r)
         u, v = Split<axis=1, num_outputs=2>(p) m = GlobalAveragePool(u) e = Mul(v, m) c = Concat<axis=1>(e, u)
         f = Flatten(c) l = Gemm<transB=1>(f, d) y = Softmax(l) }"""
-    return normalised(text, w=weights(6, 3, 3, 3), d=weights(5, 24))
+    return normalised(text, w=seeded_weights(6, 3, 3, 3), d=seeded_weights(5, 24))
 
 
 def test_the_signature_keeps_names_order_shapes_and_types():
@@ -110,7 +110,7 @@ def test_a_resizable_batch_gives_each_sample_its_own_answer(prepare):
 
 @pytest.mark.parametrize("body", ["Concat<axis=0>(x, r)", "Softmax<axis=0>(r)", "Concat<axis=1>(r, token)"])
 def test_a_node_that_pins_the_batch_is_named(body):
-    extra = {"token": weights(2, 4)} if "token" in body else {}
+    extra = {"token": seeded_weights(2, 4)} if "token" in body else {}
     model = normalised(f"g (float[2,4] x) => (y) {{ r = Relu(x) [pin] y = {body} }}", **extra)
     with pytest.raises(UnsupportedModelError, match="'pin': the batch size cannot be resized"):
         compile_model(model, resizable_batch=True)
@@ -118,7 +118,7 @@ def test_a_node_that_pins_the_batch_is_named(body):
 
 def test_a_weight_that_two_layers_share_is_stored_once():
     text = "g (float[1,32,4,4] x) => (y) { a = Conv<pads=[1,1,1,1]>(x, w) r = Tanh(a) y = Conv(r, w) }"
-    artifact = compile_text(text, w=weights(32, 32, 3, 3))
+    artifact = compile_text(text, w=seeded_weights(32, 32, 3, 3))
     assert artifact.path.stat().st_size < 1.1 * 4 * 32 * 32 * 9
     assert_matches_onnxruntime(artifact)
 
@@ -129,7 +129,7 @@ def test_a_class_token_and_attention_leave_the_batch_resizable():
         q = Transpose<perm=[0,2,1,3]>(r) k = Transpose<perm=[0,2,3,1]>(r) s = MatMul(q, k) a = Softmax(s)
         o = MatMul(a, q) t = Transpose<perm=[0,2,1,3]>(o) m = Reshape(t, whole) y = Gather<axis=1>(m, first) }"""
     shapes = {"heads": np.array([1, 6, 2, 4]), "whole": np.array([1, 6, 8]), "first": np.array(0)}
-    model = normalised(text, token=weights(1, 1, 8), scale=weights(8), w=weights(8, 8), **shapes)
+    model = normalised(text, token=seeded_weights(1, 1, 8), scale=seeded_weights(8), w=seeded_weights(8, 8), **shapes)
     batch = np.random.default_rng(0).standard_normal((3, 5, 8), np.float32)
     expected = np.concatenate([Reference(model).run({"x": sample[None]})["y"] for sample in batch])
     np.testing.assert_allclose(compile_model(model, resizable_batch=True).run({"x": batch})["y"], expected, atol=1e-5)

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.support.tflite import assert_matches_onnxruntime, compile_text, weights
+from tests.support.graphs import seeded_weights
+from tests.support.tflite import assert_matches_onnxruntime, compile_text
 
 EDGE_TRANSPOSES = 2
 
@@ -11,13 +12,15 @@ EDGE_TRANSPOSES = 2
 def between_convolutions(body, channels=4, **initializers):
     """`body` makes `b` from `a`."""
     text = f"g (float[4,4,4,4] x) => (y) {{ a = Conv<pads=[1,1,1,1]>(x, first) {body} y = Conv(b, last) }}"
-    return compile_text(text, first=weights(4, 4, 3, 3), last=weights(4, channels, 1, 1), **initializers)
+    return compile_text(text, first=seeded_weights(4, 4, 3, 3), last=seeded_weights(4, channels, 1, 1), **initializers)
 
 
 @pytest.mark.parametrize("shape", [(), (4,), (4, 1), (4, 4), (4, 1, 1), (4, 4, 4), (4, 1, 1, 4)])
 @pytest.mark.parametrize("operands", ["a, c", "c, a"])
 def test_broadcasting_from_a_lower_rank_needs_no_transpose(shape, operands):
-    artifact = between_convolutions(f"d = Max({operands}) b = Sub({operands.replace('a', 'd')})", c=weights(*shape))
+    artifact = between_convolutions(
+        f"d = Max({operands}) b = Sub({operands.replace('a', 'd')})", c=seeded_weights(*shape)
+    )
     assert artifact.count("TRANSPOSE") == EDGE_TRANSPOSES
     assert_matches_onnxruntime(artifact)
 
@@ -53,14 +56,14 @@ def test_a_channel_shuffle_through_rank_five_is_one_transpose():
 def test_a_channels_last_mlp_between_convolutions_moves_nothing():
     body = """t = Transpose<perm=[0,2,3,1]>(a) n = LayerNormalization(t, s, s) m = MatMul(n, w) h = Gelu(m)
         b = Transpose<perm=[0,3,1,2]>(h)"""
-    artifact = between_convolutions(body, s=weights(4), w=weights(4, 4))
+    artifact = between_convolutions(body, s=seeded_weights(4), w=seeded_weights(4, 4))
     assert (artifact.count("TRANSPOSE"), artifact.count("RESHAPE")) == (EDGE_TRANSPOSES, 0)
     assert_matches_onnxruntime(artifact, 1e-4)
 
 
 def test_flatten_into_a_dense_layer_permutes_the_weights_instead():
     text = "g (float[2,4,4,4] x) => (y) { a = Conv(x, w) f = Flatten(a) y = Gemm(f, m) }"
-    artifact = compile_text(text, w=weights(4, 4, 1, 1), m=weights(64, 3))
+    artifact = compile_text(text, w=seeded_weights(4, 4, 1, 1), m=seeded_weights(64, 3))
     assert artifact.operators == ["TRANSPOSE", "CONV_2D", "RESHAPE", "FULLY_CONNECTED"]
     assert_matches_onnxruntime(artifact)
 
@@ -68,7 +71,7 @@ def test_flatten_into_a_dense_layer_permutes_the_weights_instead():
 def test_a_model_that_is_already_channels_last_has_no_transpose():
     text = """g (float[1,4,4,4] x) => (y) {
         t = Transpose<perm=[0,3,1,2]>(x) c = Conv(t, w) r = Relu(c) y = Transpose<perm=[0,2,3,1]>(r) }"""
-    artifact = compile_text(text, w=weights(4, 4, 1, 1))
+    artifact = compile_text(text, w=seeded_weights(4, 4, 1, 1))
     assert artifact.operators == ["CONV_2D"]
     assert_matches_onnxruntime(artifact)
 

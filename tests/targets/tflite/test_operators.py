@@ -5,7 +5,8 @@ import pytest
 
 from edgecc.errors import InputError, UnsupportedModelError
 from edgecc.graph.reference import Reference
-from tests.support.tflite import assert_matches_onnxruntime, compile_text, weights
+from tests.support.graphs import seeded_weights
+from tests.support.tflite import assert_matches_onnxruntime, compile_text
 
 RANDOM = np.random.default_rng(0)
 
@@ -61,7 +62,7 @@ def test_arithmetic_and_logic_keep_their_types(dtype):
 )
 def test_indices_may_count_from_the_end(body, index_shape):
     indices = np.asarray(RANDOM.integers(-3, 3, index_shape))
-    data = {"x": weights(3, 3, 3).astype(np.float32)}
+    data = {"x": seeded_weights(3, 3, 3).astype(np.float32)}
     given = f"int64[{','.join(map(str, index_shape))}]".replace("[]", "")
     assert_matches_onnxruntime(
         compile_text(f"g (float[3,3,3] x, {given} i) => (y) {{ y = {body} }}"), 0, data | {"i": indices}
@@ -70,7 +71,7 @@ def test_indices_may_count_from_the_end(body, index_shape):
 
 
 def test_a_token_beyond_the_table_fails_as_it_does_in_onnxruntime():
-    artifact = compile_text("g (int64[1] i) => (y) { y = Gather(table, i) }", table=weights(5, 4))
+    artifact = compile_text("g (int64[1] i) => (y) { y = Gather(table, i) }", table=seeded_weights(5, 4))
     with pytest.raises(InputError, match="out of bounds"):
         artifact.run({"i": np.array([5])})
 
@@ -79,7 +80,7 @@ def test_a_token_beyond_the_table_fails_as_it_does_in_onnxruntime():
 def test_scattering_writes_only_the_named_rows(reduction):
     body = f'y = ScatterND<reduction="{reduction}">(x, i, u)'
     indices = np.array([[0, 0], [-1, 1], [1, 2]])
-    data = {"x": weights(3, 3, 2).astype(np.float32), "u": weights(3, 2).astype(np.float32)}
+    data = {"x": seeded_weights(3, 3, 2).astype(np.float32), "u": seeded_weights(3, 2).astype(np.float32)}
     artifact = compile_text(f"g (float[3,3,2] x, int64[3,2] i, float[3,2] u) => (y) {{ {body} }}")
     assert_matches_onnxruntime(artifact, inputs=data | {"i": indices})
     artifact = compile_text(f"g (float[3,3,2] x, float[3,2] u) => (y) {{ {body} }}", i=indices)

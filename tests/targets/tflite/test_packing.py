@@ -7,9 +7,9 @@ from edgecc.kernels.lower import lower
 from edgecc.kernels.ops import Op
 from edgecc.precision import Precision
 from edgecc_targets.tflite import packing
-from tests.support.graphs import normalised
+from tests.support.graphs import normalised, seeded_weights
 from tests.support.plain_quantizer import quantized
-from tests.support.tflite import BACKEND, assert_matches_onnxruntime, compile_model, weights
+from tests.support.tflite import BACKEND, assert_matches_onnxruntime, compile_model
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,7 @@ from tests.support.tflite import BACKEND, assert_matches_onnxruntime, compile_mo
 )
 def test_packed_pixels_give_the_same_result(window, algorithm, lanes, precision, tolerance):
     text = f"g (float[2,4,36,71] x) => (y) {{ [thin] c = Conv<{window}>(x, w, b) y = Relu(c) }}"
-    model = quantized(normalised(text, w=weights(3, 4, 3, 5), b=weights(3)), precision)
+    model = quantized(normalised(text, w=seeded_weights(3, 4, 3, 5), b=seeded_weights(3)), precision)
     if algorithm:
         set_algorithm(model.graph.node("thin"), algorithm)
     kernels = [each for kernel in lower(model).kernels for each in BACKEND.schedule(kernel)]

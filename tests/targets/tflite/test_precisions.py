@@ -14,10 +14,10 @@ from edgecc.precision import Precision
 from edgecc.quality.lowering import check_lowering
 from edgecc_targets.tflite import partitions
 from edgecc_targets.tflite.delegation import is_delegated
-from tests.support.graphs import normalised, seeded_inputs
+from tests.support.graphs import normalised, seeded_inputs, seeded_weights
 from tests.support.plain_quantizer import quantized
 from tests.support.shared import shared_path
-from tests.support.tflite import BACKEND, assert_matches_onnxruntime, compile_model, compile_text, weights
+from tests.support.tflite import BACKEND, assert_matches_onnxruntime, compile_model, compile_text
 
 TWO_STEPS = 2.5 / 127
 
@@ -31,7 +31,7 @@ def mobile_block():
         p = AveragePool<kernel_shape=[2,2], strides=[2,2]>(i) f = Flatten(p) l = Gemm<transB=1>(f, dense) y = Softmax(l)
     }"""
     shapes = {"wide": (32, 16, 3, 3), "each": (32, 1, 3, 3), "mix": (32, 32, 1, 1), "dense": (100, 288)}
-    return normalised(text, **{name: weights(*shape) for name, shape in shapes.items()})
+    return normalised(text, **{name: seeded_weights(*shape) for name, shape in shapes.items()})
 
 
 def assert_passes_the_check(artifact):
@@ -100,7 +100,7 @@ def test_integer_inputs_and_outputs_need_no_float_kernel(dtype):
         w = DequantizeLinear<axis=0>(stored, scales) c = Conv(r, w)
         o = QuantizeLinear(c, scale, zero)
         p = DequantizeLinear(o, scale, zero) u = Transpose<perm=[0,2,3,1]>(p) y = QuantizeLinear(u, scale, zero) }}"""
-    stored = np.rint(weights(2, 3, 1, 1) * 60).astype(np.int8)
+    stored = np.rint(seeded_weights(2, 3, 1, 1) * 60).astype(np.int8)
     artifact = compile_text(text, scale=0.1, zero=np.array(9, dtype), stored=stored, scales=np.array([0.01, 0.005]))
     assert [each for each in artifact.operators if each != "QUANTIZE"] == ["CONV_2D"]
     tables = artifact.tables.subgraphs[0]
@@ -112,7 +112,7 @@ def test_integer_inputs_and_outputs_need_no_float_kernel(dtype):
 def test_a_dead_filter_stays_in_integers_and_one_whose_bias_overflows_does_not():
     def compiled(bias):
         text = "g (float[1,4,5,5] x) => (y) { y = Conv(x, w, b) }"
-        weight = weights(3, 4, 3, 3) * np.array([1, 1e-14, 1])[:, None, None, None]
+        weight = seeded_weights(3, 4, 3, 3) * np.array([1, 1e-14, 1])[:, None, None, None]
         return compile_model(quantized(normalised(text, w=weight, b=np.array([0.1, bias, 0.2]))))
 
     for bias, weight_type in (0, schema.TensorType.INT8), (1, schema.TensorType.FLOAT32):
@@ -124,7 +124,7 @@ def test_a_dead_filter_stays_in_integers_and_one_whose_bias_overflows_does_not()
 
 
 def test_an_embedding_table_stays_in_integers():
-    model = normalised("g (int64[1,5] x) => (y) { y = Gather(table, x) }", table=weights(200, 64))
+    model = normalised("g (int64[1,5] x) => (y) { y = Gather(table, x) }", table=seeded_weights(200, 64))
     artifact = compile_model(quantized(model, Precision.INT8_DYNAMIC))
     assert artifact.path.stat().st_size < 200 * 64 * 1.3
     assert_matches_onnxruntime(artifact, inputs={"x": np.array([[0, 199, -3, 7, 7]])})

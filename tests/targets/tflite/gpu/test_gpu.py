@@ -13,14 +13,14 @@ from edgecc.graph.load import load_source
 from edgecc.kernels.blank import blank_layer
 from edgecc.kernels.lower import lower
 from tests.support.gpu import GPU, compile_for_gpu, left_to_the_cpu
-from tests.support.graphs import normalised
+from tests.support.graphs import normalised, seeded_weights
 from tests.support.random_graphs import random_model
 from tests.support.shared import shared_path
-from tests.support.tflite import assert_matches_onnxruntime, compile_model, weights
+from tests.support.tflite import assert_matches_onnxruntime, compile_model
 
 WIDE = blank_layer(LayerShape(64, 64, (28, 28), Window((3, 3), pads=(1, 1, 1, 1))))
 THIN = blank_layer(LayerShape(16, 2, (64, 64), Window((3, 3), pads=(1, 1, 1, 1))))
-CONSTANTS = {"w": weights(8, 8, 1, 1), "m": weights(8, 8), "ones": np.ones(8), "zero": np.float32(0)}
+CONSTANTS = {"w": seeded_weights(8, 8, 1, 1), "m": seeded_weights(8, 8), "ones": np.ones(8), "zero": np.float32(0)}
 
 
 @pytest.mark.parametrize(

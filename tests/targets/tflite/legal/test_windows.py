@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.support.tflite import assert_matches_onnxruntime, compile_text, weights
+from tests.support.graphs import seeded_weights
+from tests.support.tflite import assert_matches_onnxruntime, compile_text
 
 
 def image_graph(body, size="1,4,7,8"):
@@ -24,7 +25,7 @@ def test_pools_are_right_and_delegated_with_any_padding(pool, pads, ceil_mode):
     window = f"kernel_shape=[3,3], strides=[2,2], pads=[{pads}], ceil_mode={ceil_mode}"
     artifact = compile_text(image_graph(f"y = {pool} {window}>(x)"))
     assert artifact.is_one_partition
-    assert_matches_onnxruntime(artifact, inputs={"x": weights(1, 4, 7, 8).astype(np.float32) - 1})
+    assert_matches_onnxruntime(artifact, inputs={"x": seeded_weights(1, 4, 7, 8).astype(np.float32) - 1})
 
 
 def test_max_pooling_after_a_relu_pads_with_zeros():
@@ -47,7 +48,7 @@ def test_max_pooling_after_a_relu_pads_with_zeros():
     ],
 )
 def test_a_convolution_gets_a_pad_only_where_neither_padding_mode_fits(window, pad_count):
-    artifact = compile_text(image_graph(f"y = Conv<{window}>(x, w)"), w=weights(6, 4, 3, 3))
+    artifact = compile_text(image_graph(f"y = Conv<{window}>(x, w)"), w=seeded_weights(6, 4, 3, 3))
     assert artifact.count("PAD") == pad_count
     assert artifact.is_one_partition
     assert_matches_onnxruntime(artifact)
@@ -59,7 +60,7 @@ def test_a_convolution_gets_a_pad_only_where_neither_padding_mode_fits(window, p
 )
 def test_a_grouped_convolution_is_one_operator(groups, outputs, operator):
     text = image_graph(f"y = Conv<group={groups}>(x, w, b)")
-    artifact = compile_text(text, w=weights(outputs, 4 // groups, 3, 2), b=weights(outputs))
+    artifact = compile_text(text, w=seeded_weights(outputs, 4 // groups, 3, 2), b=seeded_weights(outputs))
     assert artifact.count(operator) == 1
     assert_matches_onnxruntime(artifact)
 
@@ -79,7 +80,7 @@ def test_a_grouped_convolution_is_one_operator(groups, outputs, operator):
 )
 def test_transposed_convolutions_are_right_and_delegated(window, groups):
     text = image_graph(f"c = ConvTranspose<{window}, group={groups}>(x, w, b) y = Relu(c)")
-    artifact = compile_text(text, w=weights(4, 3, 3, 3), b=weights(3 * groups))
+    artifact = compile_text(text, w=seeded_weights(4, 3, 3, 3), b=seeded_weights(3 * groups))
     assert artifact.is_one_partition
     assert_matches_onnxruntime(artifact)
 
@@ -102,6 +103,6 @@ def test_nearest_upsampling_does_not_split_the_delegate():
 @pytest.mark.parametrize("outputs", [1, 5])
 def test_a_transposed_convolution_whose_windows_do_not_overlap_is_a_plain_one(outputs):
     text = image_graph("y = ConvTranspose<strides=[2,3]>(x, w, b)", "2,4,7,8")
-    artifact = compile_text(text, w=weights(4, outputs, 2, 3), b=weights(outputs))
+    artifact = compile_text(text, w=seeded_weights(4, outputs, 2, 3), b=seeded_weights(outputs))
     assert (artifact.count("CONV_2D"), artifact.count("TRANSPOSE_CONV")) == (1, 0)
     assert_matches_onnxruntime(artifact)
