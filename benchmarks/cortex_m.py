@@ -27,7 +27,7 @@ from tests.targets.cortex_m.oracle import in_micro
 
 from .common import SHARED, print_header, print_row
 
-# CMSIS-NN 7.0 with GCC 12.2 at its best flags, counted in the same way.
+# CMSIS-NN 7.0 with GCC 12.2 at the best of the flags tried, counted in the same way. For the M7 that is only -O3.
 CMSIS_NN = {
     "cortex-m4": {"kws": 7_223_000, "vww": 22_600_000, "ic": 28_500_000, "ad": 570_000},
     "cortex-m7": {"kws": 7_758_000, "vww": 24_475_000, "ic": 29_933_000, "ad": 580_000},
