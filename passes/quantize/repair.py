@@ -17,7 +17,7 @@ from edgecc.graph.marks import precision_of
 from edgecc.graph.values import constant_of, name_of, shape_of
 from edgecc.precision import Precision
 from edgecc.progress import track
-from edgecc.search.statistics.observation import PatchMoments
+from edgecc.search.statistics.patches import PatchMoments
 
 from .grid import Grid
 from .profile import by_channel

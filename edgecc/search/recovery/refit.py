@@ -14,7 +14,8 @@ from ..choices import Form
 from ..fitting.balance import balanced
 from ..fitting.problem import Factor, LayerProblem
 from ..fitting.tables import table_of, table_problem
-from ..statistics.observation import LayerStatistics, PatchMoments
+from ..statistics.observation import LayerStatistics
+from ..statistics.patches import PatchMoments
 from ..study import Study
 from ..technique import FormTechnique
 from .solve import bias_step, weight_step

@@ -30,8 +30,6 @@ from .patches import PatchMoments
 if TYPE_CHECKING:
     from ..study import Study
 
-__all__ = ["LayerStatistics", "PatchMoments", "observe"]
-
 _SAMPLES = {Effort.QUICK: 64, Effort.NORMAL: 160, Effort.THOROUGH: 384}
 _MACS = {Effort.QUICK: 1e11, Effort.NORMAL: 8e11, Effort.THOROUGH: 4e12}
 _FEWEST_SAMPLES = 24
