@@ -2,7 +2,7 @@
 
 The normal form is one sorted graph of opset 21 that holds only `OPERATORS`. Every node and value has its own name,
 every value has a static shape (except after NonMaxSuppression), constants are initializers and floats are float32.
-docs/models.md gives the form of each operator.
+docs/architecture.md gives the form of each operator.
 """
 
 from collections import ChainMap
