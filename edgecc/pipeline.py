@@ -34,7 +34,7 @@ def compile_model(model_path: Path, options: Options, data: Data, eval_data: Dat
         try:
             outcome = search_and_audit(search, workbench)
         except DeviceError as fault:
-            if search.last_built is None:
+            if search.attempts.last_built is None:
                 raise
             outcome = salvage(search, Workbench(Meter(job), Path(scratch)), fault)
 

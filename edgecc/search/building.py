@@ -38,7 +38,7 @@ class Builder:
 
     def _structure(self, plan: Plan) -> ir.Model:
         """The float model after the structural choices and recovery. It is slow to make, so the last one is kept."""
-        settings = {(choice.variable, choice.setting) for choice in plan.of_kind(*STRUCTURAL)}
+        settings = Plan(plan.of_kind(*STRUCTURAL)).settings
         if not settings:
             return self._study.model
         if self._last_structure is None or self._last_structure[0] != settings:

@@ -125,3 +125,12 @@ class Plan:
     @property
     def damage(self) -> float:
         return sum(choice.damage for choice in self)
+
+    @property
+    def is_lossy(self) -> bool:
+        return any(choice.variable.kind is not Kind.ALGORITHM for choice in self)
+
+    @property
+    def settings(self) -> set[tuple[Variable, Setting]]:
+        """What the plan does, whatever damage was expected of it."""
+        return {(choice.variable, choice.setting) for choice in self}

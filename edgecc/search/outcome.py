@@ -50,6 +50,6 @@ def search_and_audit(search: Search, workbench: Workbench) -> Outcome:
 
 def salvage(search: Search, workbench: Workbench, fault: DeviceError) -> Outcome:
     """The last model that was built before the device failed, on a workbench that does without the device."""
-    assert search.last_built is not None
-    attempt = workbench.make(*search.last_built)
+    assert search.attempts.last_built is not None
+    attempt = workbench.make(*search.attempts.last_built)
     return Outcome(attempt, workbench.audit(attempt), workbench.verify(attempt), workbench.source_cost, fault=fault)

@@ -6,21 +6,17 @@ Cheap remedies come first. Exact rewrites are tried before lower precision, and 
 import math
 from functools import cached_property
 
-import onnx_ir as ir
-
 from ..cost.memory import footprint
 from ..job import Job
 from ..options import Effort
 from ..precision import Precision
-from .building import Builder
+from .attempts import Attempts
 from .choices import Kind, Plan
-from .curve import DropCurve
-from .outlook import Outlook, ceilings_of
+from .outlook import ceilings_of
 from .planner import Goal
 from .planning import Kinds, Planning
-from .proposals import STRUCTURAL, Proposals
+from .proposals import STRUCTURAL
 from .sketch import Price
-from .study import Study
 from .workbench import Attempt, Workbench
 
 _REHEARSALS = 4
@@ -47,47 +43,44 @@ class Search:
         self._job, self._workbench = job, workbench
         self._ceilings, self._max_drop = ceilings_of(job), job.limits.max_drop
         self._kinds_tried: Kinds = ()
-        self.attempts: list[Attempt] = []
-        self.curve = DropCurve()
-        self.last_built: tuple[Plan, ir.Model] | None = None
-        """The latest lossy model, noted before any device is asked about it."""
+        self.attempts = Attempts(job, workbench)
 
     def best(self) -> Attempt:
         """The artifact that best meets the job's goal or, if none meets it, the nearest."""
         job = self._job
         if job.keeps_source_scales:
-            self.attempts.append(self._workbench.make(Plan(), job.source.model))
-            if self._fits(self.attempts[0]) or not job.has_data:
-                return self.attempts[0]
+            kept = self.attempts.of_source_scales()
+            if self.attempts.fits(kept) or not job.has_data:
+                return kept
         if job.precision not in (None, Precision.FP32):
             start = self._at_stated_precision(job.precision, math.inf)
         elif job.limits.size_bytes and not job.limits.budget_ms:
-            start = self._attempt(self._hastened())
+            start = self.attempts.of(self._hastened())
         else:
-            start = self._attempt(Plan())
-        return self._fastest(start) if job.wants_speed and self._fits(start) else self._most_accurate(start)
+            start = self.attempts.of(Plan())
+        return self._fastest(start) if job.wants_speed and self.attempts.fits(start) else self._most_accurate(start)
 
     def safer_than(self, rejected: Attempt) -> Attempt | None:
         """What to fall back on when the audit overrules the select samples, if the limits leave room for anything."""
         job, damage = self._job, rejected.plan.damage
-        safer = [each for each in self.attempts if self._passes(each) and each.plan.damage < 0.9 * damage]
+        safer = [each for each in self.attempts if self.attempts.passes(each) and each.plan.damage < 0.9 * damage]
         if not safer and job.precision and self._may_raise and damage > 0:
-            safer = list(filter(self._passes, [self._at_stated_precision(job.precision, damage / 2)]))
+            safer = list(filter(self.attempts.passes, [self._at_stated_precision(job.precision, damage / 2)]))
         return min(safer, key=lambda each: each.latency.ms, default=None)
 
     def unbuilt_points(self, chosen: Attempt) -> list[tuple[Price, float]]:
         """Prices and drops of plans around the chosen one, as far as what was observed allows."""
-        if not self._kinds_tried or not self.curve.points:
+        if not self._kinds_tried or not self.attempts.curve.points:
             return []
-        centre = chosen.plan.damage or min(damage for damage, _ in self.curve.points)
+        centre = chosen.plan.damage or min(damage for damage, _ in self.attempts.curve.points)
         prices = self._planning.frontier(self._kinds_tried, [centre * 2.0**step for step in (-3, -2, -1, 1, 2, 3)])
-        return [(price, self.curve.drop_at(price.damage)) for price in dict.fromkeys(prices)]
+        return [(price, self.attempts.curve.drop_at(price.damage)) for price in dict.fromkeys(prices)]
 
     # The two goals.
 
     def _most_accurate(self, start: Attempt) -> Attempt:
         """With limits from the user: the least damage that meets them all."""
-        if self._passes(start):
+        if self.attempts.passes(start):
             return start
         self._planning.correct((), start.plan, start.price)
         nearest_plan = start.plan
@@ -95,18 +88,18 @@ class Search:
             plan, fits = self._settle(kinds, ceilings)
             if fits:
                 attempt = self._build_within(kinds, ceilings, plan)
-                if self._passes(attempt):
+                if self.attempts.passes(attempt):
                     return attempt
             elif not plan.of_kind(*STRUCTURAL):
                 nearest_plan = plan
-        if not any(map(self._fits, self.attempts)):
-            self._attempt(nearest_plan)
-        return min(self.attempts, key=self._shortfall)
+        if not any(map(self.attempts.fits, self.attempts)):
+            self.attempts.of(nearest_plan)
+        return self.attempts.nearest()
 
     def _fastest(self, start: Attempt) -> Attempt:
         """With no limits: the fastest within the accuracy floor."""
         best = start
-        if not self._job.has_data or not self._passes(start):
+        if not self._job.has_data or not self.attempts.passes(start):
             return best
         ceilings = self._capped
         for kinds in self._lossy_kinds():
@@ -115,11 +108,11 @@ class Search:
                 allowance = self._allowance()
                 goal = Goal(Price(0.01 / max(allowance, 1e-12), ms=1.0), ceilings._replace(damage=allowance))
                 plan, price = self._solve(kinds, goal)
-                if self._known(plan) or price.ms * _WORTHWHILE_SPEEDUP > best.latency.ms:
+                if self.attempts.known(plan) or price.ms * _WORTHWHILE_SPEEDUP > best.latency.ms:
                     break
-                attempt = self._attempt(plan)
+                attempt = self.attempts.of(plan)
                 self._planning.correct(kinds, plan, attempt.price)
-                if self._passes(attempt) and attempt.latency.ms < best.latency.ms:
+                if self.attempts.passes(attempt) and attempt.latency.ms < best.latency.ms:
                     best = attempt
         return best
 
@@ -130,7 +123,8 @@ class Search:
             self._planning.pin(precision, allowance)
             if tried and not self._planning.pinned:
                 break
-            tried.append(self._attempt(Plan(self._planning.pinned) if self._job.limits.budget_ms else self._hastened()))
+            plan = Plan(self._planning.pinned) if self._job.limits.budget_ms else self._hastened()
+            tried.append(self.attempts.of(plan))
             if tried[-1].high_drop <= self._max_drop or not self._may_raise:
                 break
             allowance = min(self._allowance(), 0.7 * tried[-1].plan.damage)
@@ -155,13 +149,13 @@ class Search:
 
     def _lossy_kinds(self) -> list[Kinds]:
         job = self._job
-        precision: Kinds = (Kind.PRECISION,) if job.precision is None and self._outlook.precisions else ()
+        precision: Kinds = (Kind.PRECISION,) if job.precision is None and self.attempts.outlook.precisions else ()
         structure = job.has_data and job.options.passes != ()
         return [precision] * bool(precision) + [(*STRUCTURAL, *precision)] * structure
 
     def _settle(self, kinds: Kinds, ceilings: Price) -> tuple[Plan, bool]:
         """A plan whose real price nearly uses the limits, found on rehearsals, and whether it is inside them."""
-        quantized_later = Kind.FORM in kinds and bool(self._outlook.precisions)
+        quantized_later = Kind.FORM in kinds and bool(self.attempts.outlook.precisions)
         margin = _TIMING_MARGIN * self._workbench.meter.is_noisy + _REHEARSAL_MARGIN * quantized_later
         ceilings = ceilings._replace(high_ms=ceilings.high_ms * (1 - margin))
         tie_break = {"size_bytes" if math.isfinite(ceilings.high_ms) else "ms": _TIE_BREAK}
@@ -175,9 +169,9 @@ class Search:
             plan, price = self._solve(kinds, Goal(goal.minimise, Price(*(each * aim for each in ceilings))))
             is_ruined = Plan(plan.of_kind(*STRUCTURAL)).damage > ruinous
             out_of_reach = is_ruined or goal.excess(price) > (1.0 if round_number else _WORTH_A_TIMING)
-            if out_of_reach or any(_same(plan, earlier) for earlier, _ in rehearsed):
+            if out_of_reach or any(plan.settings == earlier.settings for earlier, _ in rehearsed):
                 break
-            real = self._real_price(plan)
+            real = self.attempts.real_price(plan)
             self._planning.correct(kinds, plan, real)
             rehearsed.append((plan, goal.excess(real)))
             if enough <= rehearsed[-1][1] <= 1:
@@ -185,55 +179,22 @@ class Search:
         inside = [(each, excess) for each, excess in rehearsed if excess <= 1]
         return (max(inside, key=lambda each: each[1])[0], True) if inside else (plan, False)
 
-    def _real_price(self, plan: Plan) -> Price:
-        """A rehearsal saves building, but costs one more timing, which on another device takes longer."""
-        if plan.of_kind(*STRUCTURAL) or (_is_lossy(plan) and self._job.options.device is None):
-            return self._workbench.price(plan, self._builder.rehearse(plan))
-        return self._attempt(plan).price
-
     def _build_within(self, kinds: Kinds, ceilings: Price, plan: Plan) -> Attempt:
         """Build a settled plan. Should it come out dearer than its rehearsal, plan once more."""
-        attempt = self._attempt(plan)
-        if self._fits(attempt):
+        attempt = self.attempts.of(plan)
+        if self.attempts.fits(attempt):
             return attempt
         self._planning.correct(kinds, plan, attempt.price)
         plan, fits = self._settle(kinds, ceilings._replace(high_ms=ceilings.high_ms * (1 - _TIMING_MARGIN)))
-        return self._attempt(plan) if fits else attempt
+        return self.attempts.of(plan) if fits else attempt
 
     def _solve(self, kinds: Kinds, goal: Goal) -> tuple[Plan, Price]:
         self._kinds_tried = max(self._kinds_tried, kinds, key=len)
         return self._planning.solve(kinds, goal)
 
-    def _attempt(self, plan: Plan) -> Attempt:
-        if known := self._known(plan):
-            return known
-        model = self._builder.build(plan) if plan.choices else self._job.float_model
-        if _is_lossy(plan):
-            self.last_built = plan, model
-        attempt = self._workbench.make(plan, model)
-        if _is_lossy(plan):
-            self._workbench.verify(attempt)  # A fault of ours must not pass for damage.
-            attempt = self._workbench.scored(attempt)
-            self.curve.add(plan.damage, attempt.high_drop)
-        self.attempts.append(attempt)
-        return attempt
-
-    def _known(self, plan: Plan) -> Attempt | None:
-        built_here = self.attempts[self._job.keeps_source_scales :]
-        return next((each for each in built_here if _same(each.plan, plan)), None)
-
     def _allowance(self) -> float:
-        aim = _AIM * self._max_drop
-        return self.curve.damage_for(aim) if self.curve.points else _FIRST_DAMAGE_PER_POINT * aim
-
-    def _fits(self, attempt: Attempt) -> bool:
-        return Goal(Price(), self._ceilings).excess(attempt.price) <= 1
-
-    def _passes(self, attempt: Attempt) -> bool:
-        return self._fits(attempt) and attempt.high_drop <= self._max_drop
-
-    def _shortfall(self, attempt: Attempt) -> float:
-        return max(Goal(Price(), self._ceilings).excess(attempt.price), attempt.high_drop / max(self._max_drop, 1e-9))
+        aim, curve = _AIM * self._max_drop, self.attempts.curve
+        return curve.damage_for(aim) if curve.points else _FIRST_DAMAGE_PER_POINT * aim
 
     @property
     def _may_raise(self) -> bool:
@@ -249,40 +210,5 @@ class Search:
         return self._ceilings._replace(size_bytes=min(self._ceilings.size_bytes, source_bytes))
 
     @cached_property
-    def _outlook(self) -> Outlook:
-        return Outlook(self._job)
-
-    @cached_property
-    def _study(self) -> Study:
-        job, options = self._job, self._job.options
-        return Study(
-            job.float_model,
-            job.samples.fit,
-            job.metric,
-            job.backend,
-            self._outlook.precisions,
-            self._outlook.channel_step,
-            job.frozen,
-            options.effort,
-            options.seed,
-        )
-
-    @cached_property
-    def _proposals(self) -> Proposals:
-        return Proposals(self._study, self._job.options.passes)
-
-    @cached_property
     def _planning(self) -> Planning:
-        return Planning(self._job, self._proposals)
-
-    @cached_property
-    def _builder(self) -> Builder:
-        return Builder(self._study, self._proposals, self._job.samples.select)
-
-
-def _is_lossy(plan: Plan) -> bool:
-    return any(choice.variable.kind is not Kind.ALGORITHM for choice in plan)
-
-
-def _same(one: Plan, other: Plan) -> bool:
-    return {(each.variable, each.setting) for each in one} == {(each.variable, each.setting) for each in other}
+        return Planning(self._job, self.attempts.proposals)

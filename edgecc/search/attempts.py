@@ -1,0 +1,96 @@
+"""The artifacts that a search has made, each made once, and how they stand against the job's limits."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import onnx_ir as ir
+
+from ..job import Job
+from .building import Builder
+from .choices import Plan
+from .curve import DropCurve
+from .outlook import Outlook, ceilings_of
+from .planner import Goal
+from .proposals import STRUCTURAL, Proposals
+from .sketch import Price
+from .study import Study
+from .workbench import Attempt, Workbench
+
+
+class Attempts:
+    def __init__(self, job: Job, workbench: Workbench) -> None:
+        self._job, self._workbench = job, workbench
+        self._limits, self._max_drop = Goal(Price(), ceilings_of(job)), job.limits.max_drop
+        self._made: list[Attempt] = []
+        self.outlook = Outlook(job)
+        self.curve = DropCurve()
+        self.last_built: tuple[Plan, ir.Model] | None = None
+        """The latest lossy model, noted before any device is asked about it."""
+
+    def __iter__(self) -> Iterator[Attempt]:
+        return iter(self._made)
+
+    def of_source_scales(self) -> Attempt:
+        """A quantized source as it is. It comes before any plan, since plans apply to the float model."""
+        self._made.append(self._workbench.make(Plan(), self._job.source.model))
+        return self._made[0]
+
+    def of(self, plan: Plan) -> Attempt:
+        """The plan, built and priced, and scored if it is lossy."""
+        if known := self.known(plan):
+            return known
+        model = self._builder.build(plan) if plan.choices else self._job.float_model
+        if plan.is_lossy:
+            self.last_built = plan, model
+        attempt = self._workbench.make(plan, model)
+        if plan.is_lossy:
+            self._workbench.verify(attempt)  # A fault of ours must not pass for damage.
+            attempt = self._workbench.scored(attempt)
+            self.curve.add(plan.damage, attempt.high_drop)
+        self._made.append(attempt)
+        return attempt
+
+    def known(self, plan: Plan) -> Attempt | None:
+        planned = self._made[self._job.keeps_source_scales :]
+        return next((each for each in planned if each.plan.settings == plan.settings), None)
+
+    def real_price(self, plan: Plan) -> Price:
+        """A rehearsal saves building, but costs one more timing, which on another device takes longer."""
+        if plan.of_kind(*STRUCTURAL) or (plan.is_lossy and self._job.options.device is None):
+            return self._workbench.price(plan, self._builder.rehearse(plan))
+        return self.of(plan).price
+
+    def fits(self, attempt: Attempt) -> bool:
+        """Whether it is within every limit but the accuracy floor."""
+        return self._limits.excess(attempt.price) <= 1
+
+    def passes(self, attempt: Attempt) -> bool:
+        return self.fits(attempt) and attempt.high_drop <= self._max_drop
+
+    def nearest(self) -> Attempt:
+        """The one whose worst miss is the smallest."""
+        floor = max(self._max_drop, 1e-9)
+        return min(self, key=lambda each: max(self._limits.excess(each.price), each.high_drop / floor))
+
+    @cached_property
+    def proposals(self) -> Proposals:
+        return Proposals(self._study, self._job.options.passes)
+
+    @cached_property
+    def _study(self) -> Study:
+        job, options = self._job, self._job.options
+        return Study(
+            job.float_model,
+            job.samples.fit,
+            job.metric,
+            job.backend,
+            self.outlook.precisions,
+            self.outlook.channel_step,
+            job.frozen,
+            options.effort,
+            options.seed,
+        )
+
+    @cached_property
+    def _builder(self) -> Builder:
+        return Builder(self._study, self.proposals, self._job.samples.select)
