@@ -22,6 +22,13 @@ def constant_of(value: ir.Value | None) -> Array | None:
     return None if value is None or value.const_value is None else value.const_value.numpy()
 
 
+def is_stored(value: ir.Value | None) -> bool:
+    """Whether the value is a constant, as it is or behind a DequantizeLinear."""
+    producer = None if value is None else value.producer()
+    is_dequantized = producer is not None and producer.op_type == "DequantizeLinear"
+    return constant_of(producer.inputs[0] if producer is not None and is_dequantized else value) is not None
+
+
 def is_read(value: ir.Value) -> bool:
     """Whether a node, or the model's caller, reads the value."""
     return bool(value.uses()) or value.is_graph_output()

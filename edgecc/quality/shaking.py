@@ -12,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..graph.marks import precision_of
-from ..graph.values import constant_of, new_constant
+from ..graph.values import constant_of, is_stored, new_constant
 from ..precision import Precision
 
 # Several times one rounding's error, because a layer's sum gathers many.
@@ -74,7 +74,7 @@ def shaken(model: ir.Model, strength: float) -> ir.Model:
         elif node.op_type not in _EXACT and not precision_of(node).is_static:
             terms = _terms(node)
             for index, value in enumerate(node.inputs):
-                if value is not None and value.dtype == ir.DataType.FLOAT and not _is_constant(value):
+                if value is not None and value.dtype == ir.DataType.FLOAT and not is_stored(value):
                     shake(node, index)
             if node.op_type in _APPROXIMATED:
                 shake_result(node, _relative_noise(node) / 4, relative=False)
@@ -94,12 +94,6 @@ def _terms(reduction: ir.Node) -> int:
 
 def _relative_noise(node: ir.Node) -> float:
     return _HALF_NOISE if precision_of(node) is Precision.FP16 else _SINGLE_NOISE
-
-
-def _is_constant(value: ir.Value) -> bool:
-    producer = value.producer()
-    is_weight = producer is not None and producer.op_type == "DequantizeLinear"
-    return constant_of(producer.inputs[0] if producer is not None and is_weight else value) is not None
 
 
 def _keeps_scale(quantize: ir.Node) -> bool:
