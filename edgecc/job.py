@@ -22,7 +22,7 @@ from .data.split import Split, split
 from .errors import InputError, UnsupportedModelError
 from .graph.half import within_half
 from .graph.load import Source, load_source
-from .graph.quantized import is_quantized, to_float
+from .graph.quantized import is_dynamic, is_quantized, to_float
 from .graph.states import mark_states
 from .graph.values import name_of
 from .kernels.graph import KernelGraph
@@ -52,6 +52,15 @@ class Job:
     samples: Split
     metric: Metric
     frozen: frozenset[str]
+    is_hurried: bool = False
+
+    @property
+    def passes(self) -> tuple[str, ...] | None:
+        return () if self.is_hurried else self.options.passes
+
+    @property
+    def effort(self) -> Effort:
+        return Effort.QUICK if self.is_hurried else self.options.effort
 
     @property
     def has_data(self) -> bool:
@@ -83,7 +92,9 @@ class Job:
 
     @cached_property
     def keeps_source_scales(self) -> bool:
-        return is_quantized(self.source.model) and self.precision in (None, Precision.INT8)
+        model = self.source.model
+        own = Precision.INT8_DYNAMIC if is_dynamic(model) else Precision.INT8
+        return is_quantized(model) and self.precision in (None, own)
 
     @cached_property
     def float_model(self) -> ir.Model:
@@ -100,9 +111,8 @@ class Job:
 
     def hurried(self) -> "Job":
         """The job cut down to a few seconds, for limits that nothing can meet: a nearest attempt is all it can give."""
-        options = self.options.model_copy(update={"passes": (), "effort": Effort.QUICK})
         parts = (self.samples.fit, self.samples.select, self.samples.audit)
-        return replace(self, options=options, samples=Split(*(part.take(_HURRIED_SAMPLES) for part in parts)))
+        return replace(self, is_hurried=True, samples=Split(*(part.take(_HURRIED_SAMPLES) for part in parts)))
 
 
 def prepare(model_path: Path, options: Options, data: Data, eval_data: Data) -> Job:
@@ -110,9 +120,8 @@ def prepare(model_path: Path, options: Options, data: Data, eval_data: Data) -> 
     backend = backend_for(options, device)
     if isinstance(backend, FirmwareBackend):
         options = _in_int8(options, device)
-    for name in options.passes or ():
-        if name.partition(":")[0] not in plugins.names("passes"):
-            raise plugins.unknown_name("pass", name, plugins.names("passes"))
+    for stated in options.passes or ():
+        _check_pass(stated)
 
     source = load_source(model_path, options.input_shapes, options.outputs)
     if (taken := as_taken(source.model, backend)) is not source.model:
@@ -139,6 +148,19 @@ def prepare(model_path: Path, options: Options, data: Data, eval_data: Data) -> 
     if job.frozen and (job.precision is Precision.FP16 or options.interface.integer_only):
         raise InputError("--keep leaves layers in fp32, but fp16 and --integer-only cover a whole model", "Drop one.")
     return job
+
+
+def _check_pass(stated: str) -> None:
+    name, _, criterion = stated.partition(":")
+    if name not in plugins.names("passes"):
+        raise plugins.unknown_name("pass", stated, plugins.names("passes"))
+    if not criterion:
+        return  # Loading a pass brings torch with it.
+    criteria = getattr(plugins.load("passes", name), "criteria", ())
+    if not criteria:
+        raise InputError(f"the pass {name!r} takes no criterion", f"Write it as --passes {name}.")
+    if criterion not in criteria:
+        raise plugins.unknown_name(f"{name} criterion", criterion, criteria)
 
 
 def _in_int8(options: Options, device: Device) -> Options:

@@ -12,10 +12,9 @@ from google.protobuf.message import DecodeError
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from ..errors import InputError
-from ..precision import Precision
 from .input_shapes import fix_input_shapes
-from .marks import precision_of
 from .normalise import normalise
+from .quantized import is_dynamic
 from .rewrites.integer_layers import RESCALED
 from .values import is_read, name_of
 
@@ -47,8 +46,7 @@ class Source:
         A dynamically quantized source is the exception. Each runtime rounds its activations in its own way, so its
         weights are the model, and onnxruntime's rounding is not.
         """
-        is_dynamic = any(precision_of(node) is Precision.INT8_DYNAMIC for node in self.model.graph)
-        return self.model if is_dynamic else self.original
+        return self.model if is_dynamic(self.model) else self.original
 
 
 def load_source(

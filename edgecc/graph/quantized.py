@@ -4,7 +4,9 @@ import math
 
 import onnx_ir as ir
 
+from ..precision import Precision
 from .layers import WEIGHTED
+from .marks import precision_of
 from .normalise import normalise
 from .values import constant_of, new_constant
 
@@ -15,6 +17,11 @@ _RELU6_TOP = 6.0
 def is_quantized(model: ir.Model) -> bool:
     """Whether a model in the normal form holds scales of its own."""
     return any(node.op_type in ("QuantizeLinear", "DequantizeLinear") for node in model.graph)
+
+
+def is_dynamic(model: ir.Model) -> bool:
+    """Whether it quantizes activations as it runs."""
+    return any(precision_of(node) is Precision.INT8_DYNAMIC for node in model.graph)
 
 
 def to_float(model: ir.Model) -> ir.Model:

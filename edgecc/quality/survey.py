@@ -69,7 +69,8 @@ class Survey:
 
     def unsuitable(self, metric: str, needs: str) -> InputError:
         have = ", ".join(f"{port.name!r} {port.dtype}{list(port.shape)}" for port in self.ports)
-        return InputError(
-            f"--metric {metric} needs {needs}, and the model's outputs are {have}",
-            "Choose another --metric (error suits any model), or other outputs with --outputs.",
-        )
+        if all(-1 in port.shape for port in self.ports):
+            way_out = "Cut the graph before NonMaxSuppression with --outputs, and suppress boxes in the app."
+        else:
+            way_out = "Choose another --metric (error suits any model), or other outputs with --outputs."
+        return InputError(f"--metric {metric} needs {needs}, and the model's outputs are {have}", way_out)

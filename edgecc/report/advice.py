@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterator, Sequence
+from decimal import ROUND_CEILING, Context
 
 from ..backend import backend_for
 from ..cost.latency import Latency
@@ -12,7 +13,10 @@ from ..errors import InputError
 from ..job import Job
 from ..options import Interface
 from ..precision import Precision
-from ..search.outlook import Outlook
+from ..search.outcome import Outcome
+from ..search.outlook import Outlook, ceilings_of
+from ..search.planner import Goal
+from ..search.sketch import Price
 from ..search.workbench import Attempt
 from ..transport.local import measure
 from ..units import format_bytes, format_ms
@@ -20,42 +24,80 @@ from .schema import Miss, TradeOff
 
 _MORE_THREADS = (2, 4)
 _SMALLEST_USEFUL_SIDE = 16
+_AS_OPTION = {
+    "budget_ms": "--budget {}ms",
+    "ram_bytes": "--ram {}B",
+    "flash_bytes": "--flash {}B",
+    "size_bytes": "--size {}B",
+    "max_drop": "--max-drop {}",
+}
 
 
 def advise(
-    job: Job, outlook: Outlook, attempt: Attempt, missed: Sequence[Miss], trade_offs: Sequence[TradeOff]
+    job: Job, outlook: Outlook, outcome: Outcome, missed: Sequence[Miss], trade_offs: Sequence[TradeOff]
 ) -> Iterator[str]:
-    limits = {miss.limit: miss for miss in missed}
-    if limits and not job.has_data:
-        yield from _what_data_buys(outlook)
+    attempt, limits = outcome.attempt, {miss.limit: miss for miss in missed}
+    if not limits:
+        return
+    if outcome.accuracy.basis == "unchecked" and "max_drop" in limits:
+        yield "the drop was found on made-up inputs, and real ones may show less: give some with --data"
+    elif not job.has_data:
+        yield from _what_data_buys(job, outlook)
+    if loosened := " ".join(_loosened(job, missed)):
+        yield f"{loosened} would accept this attempt"
     if "max_drop" in limits:
         yield from _about_the_floor(job, attempt, limits["max_drop"], trade_offs)
+    elif fitting := [each.drop for each in outcome.points if each.built and _fits(job, each.price)]:
+        yield f"another attempt met the other limits, and would need a --max-drop of about {_at_least(min(fitting))}"
     if "budget_ms" in limits:
-        yield f"--budget {math.ceil(limits['budget_ms'].reached * 10) / 10:g}ms would fit this attempt"
         yield from _other_hardware(job, attempt)
         yield from _smaller_input(attempt, limits["budget_ms"])
     if limits.keys() & {"size_bytes", "flash_bytes", "ram_bytes"} and outlook.hopeless:
         yield "the limit is far below what compression without training can reach: start from a smaller model"
-    if limits.keys() - {"max_drop"} and job.options.precision is not None:
+    if limits.keys() - {"max_drop"} and _has_cheaper_precision(job, outlook):
         yield f"without --precision {job.precision}, the cost model could choose a cheaper one"
 
 
-def _what_data_buys(outlook: Outlook) -> Iterator[str]:
+def _loosened(job: Job, missed: Sequence[Miss]) -> list[str]:
+    """The options that would turn every miss into a pass. None can, where the device's own memory is too small."""
+    own = {"ram_bytes": job.device.ram_bytes, "flash_bytes": job.device.flash_bytes}
+    if any(miss.reached > (own.get(miss.limit) or math.inf) or not math.isfinite(miss.reached) for miss in missed):
+        return []
+    return [_AS_OPTION[miss.limit].format(_at_least(miss.reached)) for miss in missed]
+
+
+def _at_least(amount: float) -> str:
+    """Rounded up to three significant digits."""
+    return f"{Context(prec=3, rounding=ROUND_CEILING).create_decimal(repr(float(amount))).normalize():f}"
+
+
+def _fits(job: Job, price: Price) -> bool:
+    return Goal(Price(), ceilings_of(job)).excess(price) <= 1
+
+
+def _has_cheaper_precision(job: Job, outlook: Outlook) -> bool:
+    if job.options.precision is None or job.options.interface.integer_only:
+        return False
+    excess = Goal(Price(), ceilings_of(job)).excess
+    usable = (price for each, price in outlook.plain_prices.items() if job.has_data or not each.is_static)
+    return min(map(excess, usable)) < excess(outlook.plain_prices[job.options.precision])
+
+
+def _what_data_buys(job: Job, outlook: Outlook) -> Iterator[str]:
     sentence = "--data with a few hundred unlabeled samples would allow pruning, factorising and static INT8"
-    if price := outlook.plain_prices.get(Precision.INT8):
+    if not job.keeps_source_scales and (price := outlook.plain_prices.get(Precision.INT8)):
         cost = f"{format_ms(price.ms)} (at most {format_ms(price.high_ms)}) and {format_bytes(round(price.size_bytes))}"
         sentence += f"; INT8 alone is predicted to take {cost}"
     yield sentence
 
 
 def _about_the_floor(job: Job, attempt: Attempt, miss: Miss, trade_offs: Sequence[TradeOff]) -> Iterator[str]:
-    yield f"--max-drop {math.ceil(miss.reached * 10) / 10:g} would accept this attempt"
     within = [each.latency_ms for each in trade_offs if each.drop <= miss.wanted]
     if job.limits.budget_ms and within:
         budget_ms = min(within) * attempt.latency.high_ms / attempt.latency.ms
         if budget_ms > job.limits.budget_ms:
             yield f"a budget of about {format_ms(budget_ms)} is predicted to keep the drop within {miss.wanted:g}"
-    if job.has_data:
+    if job.has_data and attempt.plan.is_lossy:
         yield "more samples, or --effort thorough, lower the drop and narrow its error"
 
 

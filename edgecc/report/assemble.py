@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 
 from ..backend import FirmwareBackend
+from ..graph.layers import WEIGHTED
+from ..graph.marks import origin_of, precision_of
 from ..graph.states import states_of
 from ..job import Job
 from ..ports import ports_of
@@ -16,12 +18,13 @@ from .advice import advise
 from .schema import Change, Miss, Report, SourceRecord, TradeOff
 
 _PACKAGES = ("edgecc", "onnx", "onnx-ir", "onnxruntime", "numpy", "torch")
+_LAYERS_NAMED = 5
 
 
 def assemble(job: Job, outlook: Outlook, outcome: Outcome) -> Report:
     attempt, (source_latency, source_footprint) = outcome.attempt, outcome.source_cost
     missed = tuple(_misses(job, attempt, outcome.accuracy))
-    trade_offs = _trade_offs(outcome.points)
+    trade_offs = _trade_offs(outcome.points) if job.has_data else ()  # Drops on made-up inputs are no guide.
     return Report(
         verdict="missed" if missed or outcome.fault else "met",
         missed=missed,
@@ -49,7 +52,7 @@ def assemble(job: Job, outlook: Outlook, outcome: Outcome) -> Report:
         preprocessing=None if job.preprocessing is None else job.preprocessing.model_dump(mode="json"),
         changes=tuple(map(_change, attempt.plan)),
         trade_offs=trade_offs,
-        advice=tuple(advise(job, outlook, attempt, missed, trade_offs)),
+        advice=tuple(advise(job, outlook, outcome, missed, trade_offs)),
         notes=tuple(_notes(job, outcome)),
         options=job.options,
         versions={name: version(name) for name in _PACKAGES},
@@ -114,7 +117,20 @@ def _notes(job: Job, outcome: Outcome) -> Iterator[str]:
         yield from job.cost.assumptions(kernel.precision for kernel in attempt.kernels.kernels)
     for state, following in states_of(job.source.model.graph):
         yield f"{following.name!r} is taken to be the next {state.name!r}, so they share one scale (see --state)"
+    yield from _other_precisions(job, attempt)
+    if job.is_hurried:
+        yield "the limits are out of reach, so this attempt was hurried: on a few samples, with no structural pass"
     if overruled:
         yield f"the audit samples turned down {overruled} faster artifact{'s' * (overruled > 1)} before this one"
     if job.wants_speed and not job.has_data and job.precision is None and not job.keeps_source_scales:
         yield "without --data only exact rewrites were made; unlabeled samples would allow INT8 and compression"
+
+
+def _other_precisions(job: Job, attempt: Attempt) -> Iterator[str]:
+    """The layers that are not in the precision that the user named."""
+    stated = job.options.precision
+    layers = {origin_of(node): precision_of(node) for node in attempt.model.graph if node.op_type in WEIGHTED}
+    others = [f"{name} ({precision})" for name, precision in layers.items() if stated and precision is not stated]
+    if others:
+        named = ", ".join(others[:_LAYERS_NAMED] + ["..."] * (len(others) > _LAYERS_NAMED))
+        yield f"--precision {stated} was not applied to {len(others)} of {len(layers)} layers: {named}"

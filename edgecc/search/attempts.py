@@ -74,11 +74,11 @@ class Attempts:
 
     @cached_property
     def proposals(self) -> Proposals:
-        return Proposals(self._study, self._job.options.passes)
+        return Proposals(self._study, self._job.passes)
 
     @cached_property
     def _study(self) -> Study:
-        job, options = self._job, self._job.options
+        job = self._job
         return Study(
             job.float_model,
             job.samples.fit,
@@ -87,8 +87,8 @@ class Attempts:
             self.outlook.precisions,
             self.outlook.channel_step,
             job.frozen,
-            options.effort,
-            options.seed,
+            job.effort,
+            job.options.seed,
         )
 
     @cached_property

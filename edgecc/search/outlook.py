@@ -69,8 +69,8 @@ class Outlook:
     @property
     def hopeless(self) -> bool:
         """Whether the limits lie beyond anything that compression could give."""
-        if self._job.wants_speed:
-            return False
+        if self._job.wants_speed and self._job.device.core is None:
+            return False  # Only a microcontroller's own memory is a limit worth the pricing.
         goal = Goal(Price(), ceilings_of(self._job))
         best = (
             Price(*(amount / gain for amount, gain in zip(price, _MOST_STRUCTURAL_GAIN, strict=True)))

@@ -6,7 +6,6 @@ from collections.abc import Collection, Sequence
 from functools import cached_property
 
 from .. import plugins
-from ..errors import InputError
 from ..progress import stage, track
 from .choices import Choice, Kind, Plan, Variable
 from .study import Study
@@ -34,8 +33,6 @@ class Proposals:
             technique = plugins.load("passes", name)
             if technique.kind in STRUCTURAL and self._passes is not None and name not in criteria:
                 continue
-            if criteria.get(name) and criteria[name] not in getattr(technique, "criteria", ()):
-                raise InputError(f"the pass {name!r} has no criterion {criteria[name]!r}")
             found[name] = technique(self._study, **({"criterion": criteria[name]} if criteria.get(name) else {}))
         return found
 

@@ -7,6 +7,7 @@ import math
 from functools import cached_property
 
 from ..cost.memory import footprint
+from ..errors import InputError
 from ..job import Job
 from ..options import Effort
 from ..precision import Precision
@@ -53,7 +54,7 @@ class Search:
             if self.attempts.fits(kept) or not job.has_data:
                 return kept
         if job.precision not in (None, Precision.FP32):
-            start = self._at_stated_precision(job.precision, math.inf)
+            start = self._at_stated_precision(job.precision, math.inf) or self._without_precision()
         elif job.limits.size_bytes and not job.limits.budget_ms:
             start = self.attempts.of(self._hastened())
         else:
@@ -65,7 +66,8 @@ class Search:
         job, damage = self._job, rejected.plan.damage
         safer = [each for each in self.attempts if self.attempts.passes(each) and each.plan.damage < 0.9 * damage]
         if not safer and job.precision and self._may_raise and damage > 0:
-            safer = list(filter(self.attempts.passes, [self._at_stated_precision(job.precision, damage / 2)]))
+            raised = self._at_stated_precision(job.precision, damage / 2)
+            return raised if raised and self.attempts.passes(raised) else None
         return min(safer, key=lambda each: each.latency.ms, default=None)
 
     def unbuilt_points(self, chosen: Attempt) -> list[tuple[Price, float]]:
@@ -103,7 +105,7 @@ class Search:
             return best
         ceilings = self._capped
         for kinds in self._lossy_kinds():
-            builds = _STRUCTURAL_BUILDS[self._job.options.effort] if Kind.FORM in kinds else _PRECISION_BUILDS
+            builds = _STRUCTURAL_BUILDS[self._job.effort] if Kind.FORM in kinds else _PRECISION_BUILDS
             for _ in range(builds):
                 allowance = self._allowance()
                 goal = Goal(Price(0.01 / max(allowance, 1e-12), ms=1.0), ceilings._replace(damage=allowance))
@@ -116,28 +118,40 @@ class Search:
                     best = attempt
         return best
 
-    def _at_stated_precision(self, precision: Precision, allowance: float) -> Attempt:
-        """Everything at the precision that was asked for, but for the regions that the floor needs higher."""
+    def _at_stated_precision(self, precision: Precision, allowance: float) -> Attempt | None:
+        """Everything at the precision that was asked for, but for the regions that the floor needs higher.
+
+        None if that leaves nothing at all in it.
+        """
         tried: list[Attempt] = []
         for _ in range(_PRECISION_BUILDS):
             self._planning.pin(precision, allowance)
-            if tried and not self._planning.pinned:
+            if not self._planning.pinned:
                 break
             plan = Plan(self._planning.pinned) if self._job.limits.budget_ms else self._hastened()
             tried.append(self.attempts.of(plan))
             if tried[-1].high_drop <= self._max_drop or not self._may_raise:
                 break
             allowance = min(self._allowance(), 0.7 * tried[-1].plan.damage)
-        least = min(tried, key=lambda each: each.high_drop)
-        self._planning.pinned = least.plan.of_kind(Kind.PRECISION)
+        least = min(tried, key=lambda each: each.high_drop, default=None)
+        self._planning.pinned = least.plan.of_kind(Kind.PRECISION) if least else ()
         return least
+
+    def _without_precision(self) -> Attempt:
+        """A model that was in integers from the start may stay as it is, unless another precision was named."""
+        if stated := self._job.options.precision:
+            raise InputError(
+                f"no part of this model can run in {stated} with the {self._job.backend.name} back end",
+                f"Leave --precision out{', or keep fewer layers' if self._job.frozen else ''}.",
+            )
+        return self.attempts.of(Plan())
 
     # Steps that they share.
 
     def _remedies(self) -> list[tuple[Kinds, Price]]:
         """What to try, in order. A lossy artifact outgrows the source only when nothing else meets the budget."""
         lossy = self._lossy_kinds()
-        if self._job.options.effort is Effort.THOROUGH:
+        if self._job.effort is Effort.THOROUGH:
             lossy = lossy[-1:]
         capped = self._capped
         grown = [(lossy[-1], self._ceilings)] if lossy and capped != self._ceilings else []
@@ -150,7 +164,7 @@ class Search:
     def _lossy_kinds(self) -> list[Kinds]:
         job = self._job
         precision: Kinds = (Kind.PRECISION,) if job.precision is None and self.attempts.outlook.precisions else ()
-        structure = job.has_data and job.options.passes != ()
+        structure = job.has_data and job.passes != ()
         return [precision] * bool(precision) + [(*STRUCTURAL, *precision)] * structure
 
     def _settle(self, kinds: Kinds, ceilings: Price) -> tuple[Plan, bool]:

@@ -1,0 +1,114 @@
+"""What a compilation says when it cannot do all that was asked, on models that take a moment."""
+
+import numpy as np
+import onnx_ir as ir
+import pytest
+from onnxruntime.quantization import quantize_dynamic
+
+import edgecc
+from edgecc.errors import InputError
+from edgecc.search.workbench import Workbench
+from tests.support.graphs import normalised
+from tests.support.networks import Network
+
+ROWS = np.random.default_rng(0).normal(size=(60, 64)).astype(np.float32)
+
+
+@pytest.fixture
+def source(tmp_path):
+    net = Network((1, 64))
+    hidden = net.op("Relu", net.dense("x", 64, 256, "first"))
+    ir.save(net.model(net.dense(hidden, 256, 16, "second")), tmp_path / "net.onnx")
+    return tmp_path / "net.onnx"
+
+
+@pytest.fixture
+def compiled(source, tmp_path):
+    def run(model=source, target="pixel7", **options):
+        return edgecc.compile(model, target, output=tmp_path / "out", **{"effort": "quick", "passes": "none"} | options)
+
+    return run
+
+
+def says(lines, words):
+    return any(words in line for line in lines)
+
+
+def test_an_exact_artifact_meets_a_floor_of_zero(compiled):
+    report = compiled(max_drop=0, data=ROWS, precision="fp32")
+    assert (report.verdict, report.accuracy.high) == ("met", 0)
+
+
+def test_a_precision_that_the_audit_turns_down_is_a_miss_and_not_a_float_model(compiled, monkeypatch):
+    audit = Workbench.audit
+
+    def harsh(self, attempt):
+        return audit(self, attempt).model_copy(update={"high": 9.0} if attempt.plan.is_lossy else {})
+
+    monkeypatch.setattr(Workbench, "audit", harsh)
+    report = compiled(data=ROWS, precision="int8")
+    assert (report.verdict, {change.what for change in report.changes}) == ("missed", {"int8"})
+
+
+def test_a_precision_that_applies_to_nothing_is_refused(compiled):
+    with pytest.raises(InputError, match="no part of this model can run in int8-dynamic"):
+        compiled(precision="int8-dynamic", keep=["*"])
+
+
+def test_layers_left_out_of_a_stated_precision_are_named(compiled):
+    assert not says(compiled(precision="int8-dynamic").notes, "not applied")
+    assert says(compiled(precision="int8-dynamic", keep=["second"]).notes, "1 of 2 layers: second (fp32)")
+
+
+def test_a_dynamically_quantized_source_does_not_pass_for_static_int8(compiled, source, tmp_path):
+    quantize_dynamic(source, dynamic := tmp_path / "dynamic.onnx")
+    assert compiled(dynamic, precision="int8-dynamic").changes == ()
+    with pytest.raises(InputError, match="int8 needs samples"):
+        compiled(dynamic, precision="int8")
+    assert {change.what for change in compiled(dynamic, precision="int8", data=ROWS).changes} == {"int8"}
+
+
+def test_without_data_no_trade_offs_are_shown_and_a_missed_floor_is_explained(compiled):
+    assert compiled(size="40KB").trade_offs == ()
+    assert says(compiled(precision="int8-dynamic", max_drop=0).advice, "made-up inputs")
+
+
+def test_the_limits_that_the_advice_names_are_met(compiled):
+    missed = compiled(precision="int8-dynamic", budget="0.001ms", size="10KB")
+    _, budget, _, size, *_ = next(line for line in missed.advice if "would accept" in line).split()
+    report = compiled(precision="int8-dynamic", budget=budget, size=size)
+    assert report.verdict == "met"
+    assert report.latency.high_ms > 0.98 * report.options.limits.budget_ms
+
+
+def test_another_precision_is_advised_only_if_one_is_cheaper(compiled):
+    assert says(compiled(precision="fp32", size="10KB").advice, "without --precision")
+    assert not says(compiled(precision="int8-dynamic", size="10KB").advice, "without --precision")
+
+
+def test_a_miss_tells_of_the_attempt_that_only_the_floor_turned_down(compiled):
+    report = compiled(size="40KB", max_drop=0, data=ROWS)
+    assert [miss.limit for miss in report.missed] == ["size_bytes"]
+    assert says(report.advice, "another attempt met the other limits")
+
+
+def test_a_hurried_attempt_says_so_and_records_the_options_as_given(compiled):
+    report = compiled(size="50B", passes="svd", effort="thorough")
+    assert (report.options.passes, report.options.effort) == (("svd",), "thorough")
+    assert says(report.notes, "hurried")
+
+
+@pytest.mark.parametrize(("passes", "words"), [("prune:tailor", "Did you mean 'taylor'"), ("cp:x", "no criterion")])
+def test_a_wrong_criterion_is_refused_even_if_the_pass_would_not_run(compiled, passes, words):
+    with pytest.raises(InputError, match=words):
+        compiled(passes=passes)
+
+
+def test_a_model_that_gives_only_suppressed_boxes_is_told_where_to_cut(compiled, tmp_path):
+    text = """g (float[1,64] x) => (y) {
+        z = MatMul(x, w) boxes = Reshape(z, corners) s = MatMul(x, v) scores = Reshape(s, classes)
+        y = NonMaxSuppression(boxes, scores, most) }"""
+    model = normalised(text, w=ROWS[:32].T, v=ROWS[:8].T, corners=[1, 8, 4], classes=[1, 1, 8], most=[3])
+    ir.save(model, tmp_path / "boxes.onnx")
+    with pytest.raises(InputError, match="before NonMaxSuppression"):
+        compiled(tmp_path / "boxes.onnx", data=ROWS, precision="int8")
