@@ -14,6 +14,8 @@ from .memory import macs_of
 
 _MOST_MACS = 400e6
 _SMALLEST_SIDE = 5
+# The first layer's window and channels.
+_STEMS = ((3, 8), (3, 16), (3, 16), (3, 24), (3, 32), (5, 24), (7, 32), (7, 48))
 
 
 def same_window(size: Pair, stride: int = 1) -> Window:
@@ -63,9 +65,9 @@ Block = Callable[[Draft, Random, Tensor], Tensor]
 def random_network(draw: Random, precision: Precision) -> KernelGraph:
     """Stages of one or two kinds of block, each stage half the size of the last and up to twice as wide."""
     draft, blocks = Draft(precision), draw.sample(_BLOCKS, 2)
-    side, channels, most_macs = draw.choice((32, 64, 128, 160, 224, 256)), draw.choice((8, 16, 16, 24, 32)), _MOST_MACS
-    image = draft.conv(draft.transpose(draft.input(1, 3, side, side), (0, 2, 3, 1)), channels, (3, 3), 2)
-    most_macs *= draw.uniform(0.2, 1)
+    side, (size, channels) = draw.choice((32, 64, 128, 160, 224, 256)), draw.choice(_STEMS)
+    image = draft.conv(draft.transpose(draft.input(1, 3, side, side), (0, 2, 3, 1)), channels, (size, size), 2)
+    most_macs = macs_of(draft.kernels[-1]) + _MOST_MACS * draw.uniform(0.2, 1)
     while image.shape[1] >= 2 * _SMALLEST_SIDE and sum(map(macs_of, draft.kernels)) < most_macs:
         image = _halved(draft, draw, image, 4 * round(image.shape[3] * draw.uniform(1.3, 2.3) / 4))
         for _ in range(draw.randint(1, 3)):
