@@ -17,7 +17,7 @@ from ..layer import Layer, raster_lead
 from ..routine import Code, Routine, render
 from .assembly import GUARD, INTRINSICS, Cursor, loads_singly
 from .geometry import with_long_rows
-from .requantise import Channels, Requantisation, Scheme, requantisation
+from .requantize import Channels, Requantization, Scheme, requantization
 from .tiling import Tiling, best_tiling
 
 
@@ -25,7 +25,7 @@ from .tiling import Tiling, best_tiling
 class Packing:
     weights: Array
     """[sums of all groups, height, width, in]"""
-    requantisation: Requantisation
+    requantization: Requantization
     overlaid: bool
     """Whether halfwords are multiplied as they are. It leaves the odd channel's sum only 24 bits."""
 
@@ -37,7 +37,7 @@ def convolution(kernel: Kernel, core: Core) -> Routine | None:
     packing = None if layer.blank else _packing(layer, tiling)
     if packing is None and not layer.blank:
         return None
-    scheme = packing.requantisation.scheme if packing else Scheme.typical(layer)
+    scheme = packing.requantization.scheme if packing else Scheme.typical(layer)
     overlaid, singly = packing is None or packing.overlaid, loads_singly(core) and tiling.pixels > 1
     shape, is_padded = tiling.shape, any(tiling.shape.window.pads)
 
@@ -75,20 +75,20 @@ def _packing(layer: Layer, tiling: Tiling) -> Packing | None:
     is_odd = np.arange(len(weights)) % 2
     fits_halfwords = not ((weights[1::2] == -128) & (weights[::2] < 0)).any()
     for overlaid in (True, False) if fits_halfwords else (False,):
-        if (found := requantisation(channels, 8 * is_odd * overlaid)) is not None:
+        if (found := requantization(channels, 8 * is_odd * overlaid)) is not None:
             return Packing(weights, found, overlaid)
     return None
 
 
 def _stream(packing: Packing, tiling: Tiling) -> Array:
-    """For each group in turn: where its sums start, its weights step by step, and how to requantise."""
-    weights, starts = _in_strip_order(packing.weights).astype(np.int32), packing.requantisation.starts.copy()
+    """For each group in turn: where its sums start, its weights step by step, and how to requantize."""
+    weights, starts = _in_strip_order(packing.weights).astype(np.int32), packing.requantization.starts.copy()
     even, odd = weights[::2], weights[1::2]
     if packing.overlaid:
         starts[1::2] += starts[::2]
     halves = (256 * odd + (even if packing.overlaid else even & 255)) & 0xFFFF
     words = (halves[:, ::2] | halves[:, 1::2] << 16).reshape(tiling.groups, -1, tiling.steps).transpose(0, 2, 1)
-    parts = starts, words, packing.requantisation.constants
+    parts = starts, words, packing.requantization.constants
     return np.concatenate([part.reshape(tiling.groups, -1) for part in parts], axis=1).astype(np.uint32)
 
 

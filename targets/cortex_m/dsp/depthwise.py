@@ -22,7 +22,7 @@ from ..layer import Layer, raster_lead
 from ..routine import Code, Routine, render
 from .assembly import GUARD, INTRINSICS, LARGEST_OFFSET, LARGEST_STEP, Cursor, loads_singly
 from .geometry import with_long_rows
-from .requantise import Channels, Requantisation, Scheme, requantisation
+from .requantize import Channels, Requantization, Scheme, requantization
 
 _TILE_PIXELS = 6
 _WEIGHT_REGISTERS = 3
@@ -73,7 +73,7 @@ def depthwise(kernel: Kernel, core: Core) -> Routine | None:
     # Each of a channel's filters is a pass of its own over the row.
     order = np.arange(shape.out_channels).reshape(-1, multiplier).T.ravel()
     channels = None if layer.blank else Channels.of(layer).take(order)
-    found = requantisation(channels, np.zeros_like(order)) if channels else None
+    found = requantization(channels, np.zeros_like(order)) if channels else None
     scheme, sweeps, singly = found.scheme if found else Scheme.typical(layer), _sweeps(window), loads_singly(core)
     sizes = [_tile_instructions(window, each.pixels, each.inside, scheme, singly) for each in stretches]
     channel_bytes = 4 * (1 + sum(sweep.words for sweep in sweeps) + scheme.words)
@@ -150,8 +150,8 @@ def _tile_instructions(window: Window, pixels: int, inside: range, scheme: Schem
     return count
 
 
-def _stream(weights: Array, found: Requantisation, sweeps: list[Sweep]) -> Array:
-    """For each channel in turn: where its sums start, its weights sweep by sweep, and how to requantise."""
+def _stream(weights: Array, found: Requantization, sweeps: list[Sweep]) -> Array:
+    """For each channel in turn: where its sums start, its weights sweep by sweep, and how to requantize."""
     parts = [found.starts[:, None]]
     for sweep in sweeps:
         taps = weights[:, sweep.rows][:, :, sweep.taps].transpose(0, 2, 1).reshape(len(weights), -1)

@@ -15,7 +15,7 @@ from edgecc.kernels.ops import Op
 from edgecc.kernels.scales import per_tensor
 from edgecc_targets.cortex_m import dsp
 from edgecc_targets.cortex_m.cores import M4, M7, M33, Core
-from edgecc_targets.cortex_m.dsp.requantise import Channels, requantisation
+from edgecc_targets.cortex_m.dsp.requantize import Channels, requantization
 from edgecc_targets.cortex_m.emulator.building import gcc, zig
 from edgecc_targets.cortex_m.emulator.running import Emulator
 from edgecc_targets.cortex_m.generate import generate
@@ -130,7 +130,7 @@ def test_a_fitted_line_gives_the_rounded_output_for_every_sum_that_can_occur(rai
         net.kernels[-1].inputs[1].quantization.scale[:] *= np.geomspace(1, 1 / spread, 6) * 2
         layer = Layer(rectified(net))
         channels = Channels.of(layer)
-        found = requantisation(channels, np.full(6, raised))
+        found = requantization(channels, np.full(6, raised))
         scheme, (multiplier, addend) = found.scheme, found.constants.T
         weights = layer.weights.reshape(6, -1).astype(np.int64)
         least, most = (bound(-128 * weights, 127 * weights).sum(1) for bound in (np.minimum, np.maximum))

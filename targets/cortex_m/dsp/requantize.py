@@ -82,7 +82,7 @@ class Channels:
 
 
 @dataclass(frozen=True, eq=False)
-class Requantisation:
+class Requantization:
     scheme: Scheme
     starts: Array
     """What each channel's accumulator holds before its first product."""
@@ -90,7 +90,7 @@ class Requantisation:
     """[channels, scheme.words]"""
 
 
-def requantisation(channels: Channels, raised: Array) -> Requantisation | None:
+def requantization(channels: Channels, raised: Array) -> Requantization | None:
     """For sums that arrive shifted left by `raised` bits. None if they could overflow, or a scale is a half or more."""
     reach = np.maximum(-channels.least, channels.most)
     if channels.shift.min() < 1 or (np.abs(channels.bias) + reach).max() >= 2**30:
@@ -99,12 +99,12 @@ def requantisation(channels: Channels, raised: Array) -> Requantisation | None:
     if _is_rectified(channels.layer) and clamp[0] < clamp[1] and (reach << raised).max() + _STARTS < 2**31:
         shift = min(int(channels.shift.min()) - 1, _LONGEST_FITTED_SHIFT)
         if (lines := _lines(channels, raised, shift)) is not None:
-            return Requantisation(Scheme(clamp, shift), lines[:, 0], lines[:, 1:])
+            return Requantization(Scheme(clamp, shift), lines[:, 0], lines[:, 1:])
     if channels.shift.max() > _LONGEST_EXACT_SHIFT or ((np.abs(channels.bias) + reach) << raised).max() >= 2**31:
         return None
     addend = (2 * channels.layer.output_zero + 1) << (channels.shift - 1)
     constants = np.stack([channels.multiplier, addend, channels.shift], axis=1)
-    return Requantisation(Scheme(clamp, None), channels.bias << raised, constants)
+    return Requantization(Scheme(clamp, None), channels.bias << raised, constants)
 
 
 def _is_rectified(layer: Layer) -> bool:
