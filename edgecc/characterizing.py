@@ -2,7 +2,6 @@
 
 import os
 import re
-import tempfile
 import tomllib
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,6 +15,7 @@ from .cost.probes import design
 from .cost.probing import fit_profile, time_probes
 from .cost.profile import DeviceFile, Profile
 from .errors import InputError
+from .files import replacing
 from .transport.connect import connect
 from .transport.protocol import Setting, Timed
 
@@ -96,9 +96,7 @@ def _write(path: Path, model: str, profile: Profile) -> None:
     profiles = {(each.backend, each.unit, each.threads): each for each in (*device.profiles, profile)}
     text = device.model_copy(update={"profiles": tuple(profiles.values())}).as_toml(_HEADING)
     try:
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".edgecc-") as staging:
-            staged = Path(staging) / path.name
+        with replacing(path) as staged:
             staged.write_text(text, encoding="utf-8")
-            staged.replace(path)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error

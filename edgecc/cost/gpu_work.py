@@ -5,6 +5,7 @@ The family of every feature is the kernel's precision. docs/cost-model.md descri
 
 from math import prod
 
+from ..integers import round_up
 from ..kernels.graph import Kernel
 from ..kernels.ops import BROADCASTING, REDUCTIONS, UNARY, Op
 from .memory import macs_of
@@ -18,10 +19,6 @@ _FEWEST_WINOGRAD_CHANNELS = 32
 def gpu_work(kernel: Kernel, depth_tile: int, column_tile: int) -> Work:
     """The tiles are the numbers of input and output channels that a product takes at a time."""
     return {f"{kernel.precision}.{name}": amount for name, amount in _work(kernel, depth_tile, column_tile).items()}
-
-
-def padded(count: int, tile: int) -> int:
-    return count + -count % tile
 
 
 def _work(kernel: Kernel, depth_tile: int, column_tile: int) -> Work:
@@ -53,11 +50,11 @@ def _products(kernel: Kernel, depth_tile: int, column_tile: int) -> Work:
     taps, positions = shape.window.taps, abs(shape.positions)
     if shape.depthwise:
         name = "wide_depthwise_macs" if taps > _WIDEST_TUNED_TAPS else "depthwise_macs"
-        return {name: positions * taps * padded(shape.out_channels, depth_tile)}
+        return {name: positions * taps * round_up(shape.out_channels, depth_tile)}
     depth, columns = shape.in_channels // shape.groups, shape.out_channels // shape.groups
-    steps = taps * padded(depth, min(depth_tile, 4) if depth <= 4 else depth_tile)
+    steps = taps * round_up(depth, min(depth_tile, 4) if depth <= 4 else depth_tile)
     is_winograd = shape.window.size == (3, 3) and shape.window.strides == shape.window.dilations == (1, 1)
     name = "window_macs" if is_winograd and min(depth, columns) >= _FEWEST_WINOGRAD_CHANNELS else "macs"
-    macs = positions * steps * shape.groups * padded(columns, column_tile)
+    macs = positions * steps * shape.groups * round_up(columns, column_tile)
     # A single row is shared out along its depth too.
     return {name: macs, "steps": steps * (positions > 1), "weights": prod(shape.weight_shape)}

@@ -5,7 +5,6 @@ import math
 import platform
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,6 +16,7 @@ from pydantic import ValidationError
 from ..backend import Backend
 from ..cache import cache_folder
 from ..errors import InputError
+from ..files import replacing
 from ..kernels.graph import KernelGraph
 from ..transport.local import require_cores
 from ..transport.timing import clock_for, time_once_ms
@@ -62,10 +62,8 @@ def _cached_or_timed(backend: Backend, threads: int) -> Profile:
     profile = fit.profile.model_copy(update=described)
     if not (fit.steady and had_cores):
         return profile.assuming(_NOISY)
-    with suppress(OSError), tempfile.TemporaryDirectory(dir=cache_folder()) as staging:
-        staged = Path(staging) / name
+    with suppress(OSError), replacing(cache_folder() / name) as staged:
         staged.write_text(profile.model_dump_json(indent=1), encoding="utf-8")
-        staged.replace(cache_folder() / name)
     return profile
 
 

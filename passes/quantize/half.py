@@ -5,12 +5,12 @@ import math
 import numpy as np
 import onnx_ir as ir
 
+from edgecc.graph.half import LARGEST
 from edgecc.graph.values import constant_of, name_of
 
 from .rules import is_real
 from .survey import Survey
 
-_LARGEST = float(np.finfo(np.float16).max)
 # Unseen inputs reach further than the samples did.
 _HEADROOM = 2.0
 # The mean square of a rounding's relative error, for an 11-bit significand.
@@ -34,7 +34,7 @@ def half_damage(model: ir.Model, survey: Survey) -> float:
 def round_to_half(model: ir.Model) -> None:
     for value in model.graph.initializers.values():
         if is_real(value) and (constant := constant_of(value)) is not None:
-            within = np.where(np.isfinite(constant), np.clip(constant, -_LARGEST, _LARGEST), constant)
+            within = np.where(np.isfinite(constant), np.clip(constant, -LARGEST, LARGEST), constant)
             value.const_value = ir.tensor(within.astype(np.float16).astype(np.float32), name=value.name)
 
 
@@ -45,9 +45,9 @@ def _overflows(node: ir.Node, survey: Survey) -> bool:
         if (profile := survey.profiles.get(name_of(value))) is not None:
             reach = max(profile.high, -profile.low)
             is_squared = node.op_type == "LayerNormalization" and index == 0
-            if (reach**2 if is_squared else reach) * _HEADROOM > _LARGEST:
+            if (reach**2 if is_squared else reach) * _HEADROOM > LARGEST:
                 return True
         constant = None if node.op_type in ("Clip", "Pad") else constant_of(value)
-        if constant is not None and np.abs(constant).max(where=np.isfinite(constant), initial=0) > _LARGEST:
+        if constant is not None and np.abs(constant).max(where=np.isfinite(constant), initial=0) > LARGEST:
             return True
     return False

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from edgecc.arrays import Array
 from edgecc.graph.marks import origin_of, precision_of, set_origin
-from edgecc.graph.values import constant_of, name_of, new_constant, new_like, shape_of
+from edgecc.graph.values import constant_of, drop_unread_constants, name_of, new_constant, new_like, shape_of
 from edgecc.precision import Precision
 
 from .grid import Grid
@@ -31,9 +31,7 @@ def write_qdq(model: ir.Model, scales: Scales, weights: Mapping[ir.Node, Integer
         for value in node.outputs:
             if value in scales.written:
                 writer.write_on(node, value, scales.written[value])
-    for name, value in list(model.graph.initializers.items()):
-        if not value.uses() and not value.is_graph_output():
-            del model.graph.initializers[name]
+    drop_unread_constants(model.graph, model.graph.initializers.values())
 
 
 class _Writer:

@@ -7,8 +7,9 @@ from enum import Enum, auto
 
 import onnx_ir as ir
 
+from edgecc.graph.layers import WEIGHTED
 from edgecc.graph.marks import precision_of
-from edgecc.graph.values import constant_of
+from edgecc.graph.values import constant_of, only_reader
 
 from .grid import Grid
 
@@ -58,7 +59,7 @@ _BINARY = Rule(operands=(0, 1))
 _RESCALING_ACTIVATION = Rule(activation=True, input_ratio=(2**-7, 2**7))
 
 RULES: Mapping[str, Rule] = {
-    **dict.fromkeys(("Conv", "ConvTranspose", "Gemm"), _LAYER),
+    **dict.fromkeys(WEIGHTED, _LAYER),
     "MatMul": Rule(operands=(0, 1), symmetric=(1,), product_ratio=(2**-32, 2**8)),
     **dict.fromkeys(("Add", "Sub"), _SUM),
     "Mul": Rule(operands=(0, 1), fuses_clamp=True, product_ratio=(2**-16, 2**8)),
@@ -128,10 +129,9 @@ def has_weights(node: ir.Node) -> bool:
 
 def clamp_after(node: ir.Node) -> ir.Node | None:
     """The `Relu` or `Clip` that alone reads the node's output, if the node's kernel can apply it."""
-    rule, output = RULES.get(node.op_type), node.outputs[0]
-    if rule is None or not rule.fuses_clamp or output.is_graph_output() or len(output.uses()) != 1:
+    rule, reader = RULES.get(node.op_type), only_reader(node.outputs[0])
+    if rule is None or not rule.fuses_clamp or reader is None:
         return None
-    [reader] = output.consumers()
     return reader if reader.op_type in ("Relu", "Clip") and has_rule(reader) else None
 
 

@@ -3,9 +3,9 @@
 import onnx_ir as ir
 
 from edgecc.errors import Refusal
-from edgecc.graph.interface.batch import RESIZABLE_BATCH
 from edgecc.graph.layers import layer_of
-from edgecc.graph.values import constant_of, name_of
+from edgecc.graph.marks import RESIZABLE_BATCH
+from edgecc.graph.values import constant_of, is_stored, name_of
 from edgecc.kernels.fusion import clamp_bounds
 from edgecc.kernels.lower import why_not_lowered
 from edgecc.precision import Precision
@@ -47,16 +47,10 @@ def _limit(node: ir.Node, resizable: bool = False) -> str | None:
         zero_point = constant_of(node.inputs[2])
         if zero_point is not None and zero_point.any():
             return "TensorRT's INT8 is symmetric, but this has a zero point"
-    if node.op_type in ("Conv", "ConvTranspose") and not _is_stored(node.inputs[1]):
+    if node.op_type in ("Conv", "ConvTranspose") and not is_stored(node.inputs[1]):
         return "TensorRT 8.4 needs constant weights"
     if node.op_type == "ScatterND" and node.attributes.get_string("reduction", "none") != "none":
         return "opset 13 scatters with no reduction"
     if node.op_type == "Resize" and resizable:
         return "at opset 13 its sizes fix the batch"
     return _LACKING.get(node.op_type) or why_not_lowered(node)
-
-
-def _is_stored(weight: ir.Value | None) -> bool:
-    producer = weight.producer() if weight else None
-    is_dequantized = producer is not None and producer.op_type == "DequantizeLinear"
-    return constant_of(producer.inputs[0] if producer and is_dequantized else weight) is not None

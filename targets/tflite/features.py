@@ -10,6 +10,7 @@ from math import prod
 from edgecc.cost.caches import STALL_BYTES, WEIGHT_BYTES, missed_share
 from edgecc.cost.memory import macs_of
 from edgecc.graph.layers import LayerShape, Window
+from edgecc.integers import ceil_div, round_up
 from edgecc.kernels.graph import Kernel, Tensor
 from edgecc.kernels.ops import LAYERS, REDUCTIONS, Op
 from edgecc.precision import Precision
@@ -113,7 +114,7 @@ def _arithmetic(kernel: Kernel) -> Work:
         return _matmul(kernel)
     if kernel.op in (Op.MAX_POOL, Op.AVERAGE_POOL):
         assert kernel.window is not None
-        taps = prod(result.shape[:3]) * _padded(result.shape[3], 16) * _padded(kernel.window.taps, 9)
+        taps = prod(result.shape[:3]) * round_up(result.shape[3], 16) * round_up(kernel.window.taps, 9)
         return {f"{kernel.op}_taps": taps, "pooled_pixels": prod(result.shape[:3])}
     if kernel.op in REDUCTIONS:
         kept = source.shape[max(kernel.attributes["axes"]) + 1 :]
@@ -135,7 +136,7 @@ def _layer(shape: LayerShape, precision: Precision) -> Work:
     work = _products(abs(shape.positions), depth, columns, window.taps, shape.groups)
     # Anything but a plain 1x1 window reads its pixels through a table of pointers.
     if window != Window():
-        work["gathered_taps"] = abs(shape.positions) * window.taps * shape.groups * -(-columns // 16)
+        work["gathered_taps"] = abs(shape.positions) * window.taps * shape.groups * ceil_div(columns, 16)
     # A depthwise layer with no kernel of its own runs as one tiny product for each channel.
     if shape.depthwise:
         work["lone_channel_macs"] = abs(shape.positions) * window.taps * shape.groups
@@ -149,15 +150,15 @@ def _layer(shape: LayerShape, precision: Precision) -> Work:
 def _products(rows: int, depth: int, columns: int, taps: int = 1, count: int = 1) -> Work:
     """`count` matrix products of [rows, taps x depth] by [taps x depth, columns]."""
     steps = count * taps * depth
-    weights = steps * _padded(columns, 16)
-    work: Work = {f"macs_{tile}": rows * steps * _padded(columns, tile) for tile in _COLUMN_TILES}
+    weights = steps * round_up(columns, 16)
+    work: Work = {f"macs_{tile}": rows * steps * round_up(columns, tile) for tile in _COLUMN_TILES}
     # A single row has a kernel of its own, which is bound by reading the weights.
     work |= {f"idle_macs_{tile}": (rows > 1) * (-rows % tile) * weights for tile in _ROW_TILES}
-    work["idle_depth_macs"] = rows * count * taps * (-depth % 8) * _padded(columns, 16)
+    work["idle_depth_macs"] = rows * count * taps * (-depth % 8) * round_up(columns, 16)
     work["weights"] = weights
     # A tile of rows meets every weight in turn, and a large layer's do not stay in the nearer caches.
     work["spilled_macs"] = rows * weights * missed_share(weights / count, _NEAR_WEIGHTS)
-    work["outputs"] = rows * count * _padded(columns, 16)
+    work["outputs"] = rows * count * round_up(columns, 16)
     return work
 
 
@@ -165,11 +166,11 @@ def _depthwise(shape: LayerShape, precision: Precision) -> Work:
     """Windows are padded to the next length that has a kernel."""
     lengths = (3, 9, _LONGEST_DEPTHWISE_TAPS) if precision.is_static else (3, 4, 9, _LONGEST_DEPTHWISE_TAPS)
     taps = shape.positions * next(length for length in lengths if length >= shape.window.taps)
-    work: Work = {f"depthwise_macs_{tile}": taps * _padded(shape.out_channels, tile) for tile in _DEPTHWISE_TILES}
+    work: Work = {f"depthwise_macs_{tile}": taps * round_up(shape.out_channels, tile) for tile in _DEPTHWISE_TILES}
     # Every pixel reads all the weights, and a wide layer's do not stay in the first cache.
     weight_bytes = prod(shape.weight_shape) * (1 if precision.is_static else 4)
     work["depthwise_spilled_macs"] = taps * shape.out_channels * missed_share(weight_bytes, _FIRST_CACHE_SHARE_BYTES)
-    return work | {"depthwise_taps": taps, "depthwise_outputs": shape.positions * _padded(shape.out_channels, 16)}
+    return work | {"depthwise_taps": taps, "depthwise_outputs": shape.positions * round_up(shape.out_channels, 16)}
 
 
 def _matmul(kernel: Kernel) -> Work:
@@ -218,10 +219,6 @@ def _broadcast_rows(kernel: Kernel) -> int:
 
 def _last_difference(one: tuple[int, ...], other: tuple[int, ...]) -> int:
     return max((axis for axis, sizes in enumerate(zip(one, other, strict=False)) if sizes[0] != sizes[1]), default=0)
-
-
-def _padded(count: int, tile: int) -> int:
-    return count + -count % tile
 
 
 def _size(tensor: Tensor) -> int:
