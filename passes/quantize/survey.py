@@ -18,6 +18,7 @@ from edgecc.graph.in_torch.graph import Inputs, TorchGraph, as_tensor
 from edgecc.graph.values import name_of
 from edgecc.options import Effort
 from edgecc.progress import track
+from edgecc.search.statistics.gradients import backpropagate_projection
 from edgecc.search.workload import work_of
 
 from .profile import Profile, Profiler
@@ -82,10 +83,7 @@ def take_survey(model: ir.Model, study: Study, samples: Samples) -> Survey:
         with torch.enable_grad():
             fed = {name: as_tensor(array) for name, array in batch.items()}
             feeds = {name_of(value): watched(value, fed[name_of(value)]) for value in model.graph.inputs}
-            outputs = graph.run(feeds, hook=watch)
-            residual = study.objective.residual({name: value.detach() for name, value in outputs.items()}, outputs)
-            if residual.requires_grad:
-                torch.autograd.backward(residual, torch.randint(2, residual.shape, generator=generator) * 2.0 - 1)
+            backpropagate_projection(study.objective, graph.run(feeds, hook=watch), generator)
     profiles = {name: profiler.profile() for name, profiler in profilers.items()}
     for node in model.graph:
         # What a clamp cuts off is never needed, so its output stands for its input.

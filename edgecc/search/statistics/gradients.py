@@ -1,15 +1,25 @@
 """The curvature of the objective in a layer's output, from the gradients of random projections of the residual."""
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor
 
 from ...graph.layers import LayerShape
+from ...quality.metric import Objective
 from .covariance import damped
 from .patches import as_rows
 
 _LEAST_DAMPING, _MOST_DAMPING = 0.1, 2.0
 _ROWS_PER_SAMPLE = 256
 _POSITION_DAMPING = 0.1
+
+
+def backpropagate_projection(objective: Objective, outputs: Mapping[str, Tensor], generator: torch.Generator) -> None:
+    """Send a random projection of the residual backward. The gradients have the curvature as their covariance."""
+    residual = objective.residual({name: value.detach() for name, value in outputs.items()}, outputs)
+    if residual.requires_grad:
+        torch.autograd.backward(residual, torch.randint(2, residual.shape, generator=generator) * 2.0 - 1)
 
 
 class GradientMoments:

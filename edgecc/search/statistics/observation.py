@@ -24,7 +24,7 @@ from ...options import Effort
 from ...progress import track
 from ..workload import work_of
 from .covariance import Covariance
-from .gradients import GradientMoments
+from .gradients import GradientMoments, backpropagate_projection
 from .patches import PatchMoments
 
 if TYPE_CHECKING:
@@ -88,11 +88,7 @@ class _Observer:
             return outputs
 
         with torch.enable_grad():
-            outputs = self.graph.run(feeds, hook=watch)
-            residual = self._objective.residual({name: value.detach() for name, value in outputs.items()}, outputs)
-            if residual.requires_grad:
-                signs = torch.randint(2, residual.shape, generator=self._generator) * 2.0 - 1
-                torch.autograd.backward(residual, signs)
+            backpropagate_projection(self._objective, self.graph.run(feeds, hook=watch), self._generator)
         for name, inputs in seen.items():
             self._moments[name].add(inputs, mixing=self._gradients[name].mixing())
 
