@@ -14,7 +14,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import edgecc
-from benchmarks.common import CORPUS, imagenet_model, print_header, print_row
 from edgecc.backend import Backend, load_backend
 from edgecc.cost.device import load_device
 from edgecc.cost.model import CostModel, cost_model
@@ -27,6 +26,8 @@ from edgecc.kernels.graph import Kernel, KernelGraph
 from edgecc.kernels.ops import Op
 from edgecc.precision import Precision
 from edgecc.transport.local import measure
+
+from .common import CORPUS, imagenet_model, print_header, print_row
 
 CLASSIFIERS = ("resnet18", "resnet50", "mobilenetv2", "mobilenetv3", "efficientnet")
 OTHERS = {

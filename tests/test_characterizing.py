@@ -18,8 +18,8 @@ from edgecc.errors import InputError
 from edgecc.transport.local import LocalTransport
 from edgecc.transport.protocol import Timed
 from tests.support.gpu import GPU
+from tests.support.shared import FASHION
 
-FASHION = Path(__file__).parents[1] / "examples" / "fashion.onnx"
 CPU = load_backend("tflite")
 
 

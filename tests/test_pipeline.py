@@ -13,9 +13,8 @@ from edgecc.graph.layers import layers_of
 from edgecc.search.meter import Meter
 from edgecc.search.workbench import Workbench
 from tests.support.networks import Network
-from tests.support.shared import shared_path
+from tests.support.shared import EXAMPLES, shared_path
 
-EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 MODEL, SAMPLES = EXAMPLES / "fashion.onnx", EXAMPLES / "fashion.npz"
 
 

@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -9,8 +7,7 @@ from edgecc.cost.fitting import Observation
 from edgecc.transport.identity import catalogued
 from edgecc_devices.catalogue import CATALOGUE
 from edgecc_devices.evidence import predicted_ms, published_rows, spread_of
-
-FASHION = Path(__file__).parents[2] / "examples" / "fashion.onnx"
+from tests.support.shared import FASHION
 
 
 @pytest.mark.parametrize("name", CATALOGUE)

@@ -1,9 +1,11 @@
-"""Third-party models and data, which lie beside the checkout. Tests that need them skip when they are absent."""
+"""The bundled examples, and third-party files beside the checkout. Tests skip when they need one that is absent."""
 
 from pathlib import Path
 
 import pytest
 
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+FASHION = EXAMPLES / "fashion.onnx"
 SHARED = Path(__file__).resolve().parents[3] / "shared"
 
 

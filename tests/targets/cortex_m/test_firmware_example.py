@@ -1,16 +1,16 @@
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from edgecc_targets.cortex_m.board.tools import GCC, QEMU
 from edgecc_targets.cortex_m.cores import CORES
 from edgecc_targets.cortex_m.generate import generate
+from tests.support.shared import EXAMPLES
 from tests.targets.cortex_m.boards import small_network
 from tests.targets.cortex_m.oracle import tool
 
-EXAMPLE = Path(__file__).resolve().parents[3] / "examples" / "firmware"
+EXAMPLE = EXAMPLES / "firmware"
 
 
 def call(name, *arguments):

@@ -1,7 +1,5 @@
 """No TensorRT is here. Files are held to the rules that it documents, and run in onnxruntime."""
 
-from pathlib import Path
-
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -15,9 +13,9 @@ from edgecc_targets.onnx import OnnxBackend
 from tests.support.graphs import assert_same_outputs, normalised, seeded_weights
 from tests.support.plain_quantizer import quantized
 from tests.support.random_graphs import random_model
+from tests.support.shared import FASHION
 
 BACKEND = OnnxBackend()
-FASHION = Path(__file__).parents[3] / "examples" / "fashion.onnx"
 
 
 def read(path):
