@@ -25,7 +25,8 @@ def fix_input_shapes(graph: ir.Graph, given: Mapping[str, Sequence[int]]) -> lis
 
     # A vector's only axis is its length, unless another input shows by name that it is the batch.
     batches = {sizes[0] for sizes in declared.values() if sizes and len(sizes) > 1 and isinstance(sizes[0], str)}
-    batched, unknown = [], {}
+    batched = []
+    unknown: dict[str, list[Size] | None] = {}
     for name, sizes in declared.items():
         if sizes is None:
             unknown[name] = None

@@ -43,8 +43,8 @@ def check_lowering(model: ir.Model, backend: Backend, path: Path, feeds: Iterabl
     try:
         shipped = backend.shipped(path) if isinstance(backend, FirmwareBackend) else None
         actual = list(map((shipped.runner if shipped else backend.load(path)).run, feeds))
-    except InputError as error:
-        raise LoweringError(error.cause, _FAULT) from error
+    except InputError as fault:
+        raise LoweringError(fault.cause, _FAULT) from fault
     error, tolerance = check_outputs(model, path.name, feeds, actual)
     return Verification(
         how=shipped.how if shipped else "host_equivalent" if isinstance(backend, GpuBackend) else "host_runtime",

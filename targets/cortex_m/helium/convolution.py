@@ -156,7 +156,7 @@ def _copying_work(columns: Columns) -> dict[str, float]:
     def looped(rows: Array, taps: Array) -> Array:
         """The runs and the vectors that loops copy, for windows with so many rows and taps in the image."""
         runs, run_bytes = (taps > 0, taps * columns.depth) if columns.whole_rows else (taps, columns.depth)
-        vectors = runs * ceil_div(run_bytes, VECTOR_BYTES)
+        vectors = runs * ((run_bytes + VECTOR_BYTES - 1) // VECTOR_BYTES)
         return np.asarray(np.array([runs.sum(), vectors.sum()]) * rows.sum() * shape.groups)
 
     runs, vectors = (looped(*inside) - looped(*whole) * bool(columns.copies)).tolist()
