@@ -125,9 +125,10 @@ def agreement(runtime: Callable[[Path, Path], object], model: Path, feeds: Seque
     return f"{np.max(errors):.1e} ({same} of {len(feeds)})"
 
 
-def feeds_for(artifact: Artifact, data: Path | None, count: int) -> list[Feed]:
+def feeds_for(artifact: Artifact, data: Path | None, preprocess: str | None, count: int) -> list[Feed]:
     ports = artifact.report.source.inputs
-    samples = seeded_samples(ports, count) if data is None else load_samples(data, ports, artifact.preprocessing)
+    how = preprocess or artifact.preprocessing
+    samples = seeded_samples(ports, count) if data is None else load_samples(data, ports, how)
     return [artifact.adapter.to_artifact(feed) for feed in samples.take(count)]
 
 
@@ -135,6 +136,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folders", nargs="+", type=Path, metavar="DIR")
     parser.add_argument("--data", type=Path, help="take the samples from here; by default they are seeded noise")
+    parser.add_argument("--preprocess", help="by default, what each folder recorded")
     parser.add_argument("--samples", type=int, default=1)
     parser.add_argument("--count", action="store_true", help="count Arm instructions")
     arguments = parser.parse_args()
@@ -143,7 +145,7 @@ def main() -> None:
     counts = []
     for folder in arguments.folders:
         artifact = Artifact(folder.resolve())
-        feeds = feeds_for(artifact, arguments.data, arguments.samples)
+        feeds = feeds_for(artifact, arguments.data, arguments.preprocess, arguments.samples)
         cells = [agreement(runtime, artifact.path, feeds) for runtime in (in_tflite_runtime, in_arm_litert)]
         if arguments.count:
             counts.append(arm_instructions(artifact.path, feeds[0]))
