@@ -34,7 +34,7 @@ from .progress import track
 from .quality.metric import Metric
 from .quality.select import choose_metric
 
-Data = Path | Iterable[Any] | None
+OptionalData = Path | Iterable[Any] | None
 
 _SEEDED_SAMPLES = 48
 _HURRIED_SAMPLES = 16
@@ -115,7 +115,7 @@ class Job:
         return replace(self, is_hurried=True, samples=Split(*(part.take(_HURRIED_SAMPLES) for part in parts)))
 
 
-def prepare(model_path: Path, options: Options, data: Data, eval_data: Data) -> Job:
+def prepare(model_path: Path, options: Options, data: OptionalData, eval_data: OptionalData) -> Job:
     device = load_device(options.target).at_clock(options.clock_mhz)
     backend = backend_for(options, device)
     if isinstance(backend, FirmwareBackend):
@@ -186,13 +186,16 @@ def _within_half(source: Source, samples: Samples, needed: bool) -> Source:
     return source if refusals else replace(source, model=model, notes=(*source.notes, *notes))
 
 
-def _samples(source: Source, options: Options, data: Data, eval_data: Data) -> Split:
+def _samples(source: Source, options: Options, data: OptionalData, eval_data: OptionalData) -> Split:
     ports = ports_of(source.model.graph.inputs)
     load = partial(
         load_samples, ports=ports, preprocess=options.preprocess, labels=options.labels, classes=options.classes
     )
     given, audit = (None if each is None else load(each) for each in (data, eval_data))
-    return split(seeded_samples(ports, _SEEDED_SAMPLES, options.seed) if given is None else given, options.seed, audit)
+    if given is None:
+        photos = parse_preprocessing(options.preprocess, ports) if options.preprocess else None
+        given = seeded_samples(ports, _SEEDED_SAMPLES, options.seed, photos)
+    return split(given, options.seed, audit)
 
 
 def _frozen_nodes(model: ir.Model, patterns: Iterable[str]) -> frozenset[str]:

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from .graph.interface.batch import save_onnx
-from .job import Data, prepare
+from .job import OptionalData, prepare
 from .options import Options
 from .output import OutputFolder
 from .progress import stage
@@ -18,7 +18,9 @@ from .search.workbench import Workbench
 from .transport.protocol import DeviceError
 
 
-def compile_model(model_path: Path, options: Options, data: Data, eval_data: Data, output: Path) -> Report:
+def compile_model(
+    model_path: Path, options: Options, data: OptionalData, eval_data: OptionalData, output: Path
+) -> Report:
     inputs = (model_path, Path(options.target), options.classes, data, eval_data)
     folder = OutputFolder(output, [each for each in inputs if isinstance(each, Path) and each.exists()])
     with stage("Loading"):

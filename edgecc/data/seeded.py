@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from PIL import Image
 
 from ..arrays import Array, Feed
 from ..integers import ceil_div
 from ..ports import Port
+from .pixels import to_input
+from .preprocessing import Preprocessing
 from .samples import Samples, digest_of
 
 # Sizes of the patches that make up a seeded picture. White noise alone averages out, and every sample looks the same.
@@ -15,24 +18,37 @@ _PATCH_SIDES = (1, 4, 16, 64)
 _SMALLEST_VOCABULARY = 100
 
 
-def seeded_samples(ports: Sequence[Port], count: int, seed: int = 0) -> Samples:
-    return Samples(tuple(_SeededRecord(tuple(ports), (seed, index)) for index in range(count)), seeded=True)
+def seeded_samples(ports: Sequence[Port], count: int, seed: int = 0, photos: Preprocessing | None = None) -> Samples:
+    """Where the input is known to be preprocessed `photos`, only values that pixels can give are made."""
+    return Samples(tuple(_SeededRecord(tuple(ports), (seed, index), photos) for index in range(count)), seeded=True)
 
 
 @dataclass(frozen=True)
 class _SeededRecord:
     ports: tuple[Port, ...]
     seed: tuple[int, ...]
+    photos: Preprocessing | None
 
     def feed(self) -> Feed:
         rng = np.random.default_rng(self.seed)
+        if self.photos is not None:
+            return {port.name: to_input(_photo(self.photos, rng), self.photos, port) for port in self.ports}
         return {port.name: np.asarray(_values(port, rng), port.dtype) for port in self.ports}
 
     def digest(self) -> bytes:
         return digest_of(self.feed())
 
     def varied(self, seed: Sequence[int]) -> "_SeededRecord":
-        return _SeededRecord(self.ports, (*self.seed, *seed))
+        return _SeededRecord(self.ports, (*self.seed, *seed), self.photos)
+
+
+def _photo(how: Preprocessing, rng: np.random.Generator) -> Image.Image:
+    pixels = _bytes((how.height, how.width, len(how.mean)), rng).astype(np.uint8)
+    return Image.fromarray(pixels[..., 0] if how.colour == "grey" else pixels)
+
+
+def _bytes(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+    return np.asarray(np.clip(_patchwork(shape, rng) * 50, -128, 127) + 128)
 
 
 def _values(port: Port, rng: np.random.Generator) -> Array:
@@ -44,8 +60,7 @@ def _values(port: Port, rng: np.random.Generator) -> Array:
     if dtype.kind == "b":
         return np.asarray(rng.random(port.shape) < 0.75)
     if dtype.itemsize == 1:
-        middle = 128 if dtype.kind == "u" else 0
-        return np.asarray(np.clip(_patchwork(port.shape, rng) * 50, -128, 127) + middle)
+        return np.asarray(_bytes(port.shape, rng) - (0 if dtype.kind == "u" else 128))
     return _indices(port, rng)
 
 

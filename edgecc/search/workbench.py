@@ -116,7 +116,7 @@ class Workbench:
         audit = self._job.samples.audit
         if audit.seeded and attempt.accuracy is None:
             audit = audit.take(_LOWERING_SAMPLES)  # Nothing was lost on purpose, and any input shows a fault.
-        accuracy = self._compare(attempt, audit, map(self._source.run, audit), "Auditing")
+        accuracy = self._compare(attempt, audit, map(self._reference(audit).run, audit), "Auditing")
         # Runtimes round the source's own integers differently, which the lowering check bounds.
         same_integers = audit.seeded and self._job.keeps_source_scales
         if same_integers or (not attempt.plan.is_lossy and 0 < accuracy.high < _FLOAT_ROUNDING_POINTS):
@@ -139,10 +139,20 @@ class Workbench:
         """The source's outputs, from memory as far as they fit there."""
         yield from list(self._select_outputs)
         for index in range(len(self._select_outputs), len(select)):
-            outputs = self._source.run(select[index])
+            outputs = self._reference(select).run(select[index])
             if sum(each.nbytes for each in outputs.values()) * (index + 1) <= _REMEMBERED_OUTPUT_BYTES:
                 self._select_outputs += [outputs] * (index == len(self._select_outputs))
             yield outputs
+
+    def _reference(self, samples: Samples) -> Reference:
+        """Made-up inputs saturate a quantized source, which is no fault of an artifact that has left its scales."""
+        job = self._job
+        dequantized = job.float_model is not job.source.model and not job.keeps_source_scales
+        return self._dequantized if dequantized and samples.seeded else self._source
+
+    @cached_property
+    def _dequantized(self) -> Reference:
+        return Reference(self._job.float_model)
 
     @cached_property
     def _source(self) -> Reference:
