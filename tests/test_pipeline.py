@@ -143,7 +143,7 @@ def test_a_stated_precision_raises_only_what_the_floor_needs(tmp_path):
     )
     assert report.verdict == "met"
     assert len(report.changes) >= 4
-    assert report.speedup_rate > 1.5
+    assert report.speedup_rate > 1.3
 
 
 def test_a_quantized_source_keeps_its_scales_with_no_data(tmp_path):

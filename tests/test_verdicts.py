@@ -1,5 +1,8 @@
 """What a compilation says when it cannot do all that was asked, on models that take a moment."""
 
+from dataclasses import replace
+from importlib.resources import files
+
 import numpy as np
 import onnx_ir as ir
 import pytest
@@ -10,6 +13,7 @@ from edgecc.errors import InputError
 from edgecc.search.workbench import Workbench
 from tests.support.graphs import normalised
 from tests.support.networks import Network
+from tests.support.shared import shared_path
 
 ROWS = np.random.default_rng(0).normal(size=(60, 64)).astype(np.float32)
 
@@ -87,7 +91,7 @@ def test_another_precision_is_advised_only_if_one_is_cheaper(compiled):
 
 
 def test_a_miss_tells_of_the_attempt_that_only_the_floor_turned_down(compiled):
-    report = compiled(size="40KB", max_drop=0, data=ROWS)
+    report = compiled(size=f"{compiled().footprint.size_bytes - 1}B", max_drop=0, data=ROWS)
     assert [miss.limit for miss in report.missed] == ["size_bytes"]
     assert says(report.advice, "another attempt met the other limits")
 
@@ -96,6 +100,15 @@ def test_a_hurried_attempt_says_so_and_records_the_options_as_given(compiled):
     report = compiled(size="50B", passes="svd", effort="thorough")
     assert (report.options.passes, report.options.effort) == (("svd",), "thorough")
     assert says(report.notes, "hurried")
+
+
+def test_a_model_far_beyond_a_microcontrollers_own_flash_is_hurried_too(compiled, tmp_path):
+    board = files("edgecc_devices").joinpath("stm32l4r5.toml").read_text(encoding="utf-8")
+    (tmp_path / "small.toml").write_text(board.replace("flash_bytes = 2097152", "flash_bytes = 256"), encoding="utf-8")
+    report = compiled(target=tmp_path / "small.toml", data=ROWS)
+    assert [miss.limit for miss in report.missed] == ["flash_bytes"]
+    assert says(report.notes, "hurried")
+    assert not says(report.advice, "would accept")
 
 
 @pytest.mark.parametrize(("passes", "words"), [("prune:tailor", "Did you mean 'taylor'"), ("cp:x", "no criterion")])
@@ -112,3 +125,70 @@ def test_a_model_that_gives_only_suppressed_boxes_is_told_where_to_cut(compiled,
     ir.save(model, tmp_path / "boxes.onnx")
     with pytest.raises(InputError, match="before NonMaxSuppression"):
         compiled(tmp_path / "boxes.onnx", data=ROWS, precision="int8")
+
+
+def test_a_quantized_source_can_be_compiled_to_float_with_no_data(compiled):
+    assert compiled(shared_path("models/tiny/kws_int8.onnx"), precision="fp32").verdict == "met"
+
+
+def test_a_rehearsal_is_as_large_as_the_real_file_though_layers_are_alike(compiled, tmp_path, monkeypatch):
+    net, x = Network((1, 64)), "x"
+    for _ in range(4):
+        x = net.op("Relu", net.dense(x, 64, 64))
+    ir.save(net.model(x), tmp_path / "alike.onnx")
+    rehearsed, price = {}, Workbench.price
+
+    def noting(self, plan, model):
+        return rehearsed.setdefault(frozenset(plan.settings), price(self, plan, model))
+
+    monkeypatch.setattr(Workbench, "price", noting)
+    report = compiled(tmp_path / "alike.onnx", data=ROWS, precision="fp32", passes="svd", size="45KB", max_drop=100)
+    assert report.verdict == "met"
+    assert report.footprint.size_bytes in {each.size_bytes for each in rehearsed.values()}
+
+
+def test_a_file_that_comes_out_larger_than_its_rehearsal_is_planned_again(compiled, monkeypatch):
+    price = Workbench.price
+
+    def hopeful(self, plan, model):
+        real = price(self, plan, model)
+        return real._replace(size_bytes=0.9 * real.size_bytes)
+
+    monkeypatch.setattr(Workbench, "price", hopeful)
+    assert compiled(data=ROWS, precision="fp32", passes="prune", size="60KB", max_drop=100).verdict == "met"
+
+
+def test_a_retreat_from_a_stated_precision_that_went_too_far_is_partly_undone(compiled, tmp_path, monkeypatch):
+    """The score is a cliff: all in int8 is ruined, and anything less is perfect."""
+    net, x = Network((1, 64)), "x"
+    for _ in range(12):
+        x = net.op("Tanh", net.dense(x, 64, 64))
+    ir.save(net.model(x), tmp_path / "deep.onnx")
+    scored = Workbench.scored
+
+    def cliff(self, attempt):
+        accuracy = scored(self, attempt).accuracy
+        return replace(attempt, accuracy=accuracy.model_copy(update={"high": 3.0 * (len(attempt.plan.choices) == 12)}))
+
+    monkeypatch.setattr(Workbench, "scored", cliff)
+    assert 8 <= len(compiled(tmp_path / "deep.onnx", precision="int8-dynamic").changes) < 12
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_an_artifact_that_takes_bytes_is_judged_on_inputs_that_bytes_can_hold(compiled, tmp_path, channels):
+    net = Network((1, channels, 8, 10))
+    ir.save(net.model(net.conv(net.layer("x", 8, size=3), 4)), tmp_path / "photo.onnx")
+    interface = {"preprocess": "stretch scale=1/255", "bake_normalisation": True, "input_type": "uint8"}
+    report = compiled(tmp_path / "photo.onnx", **interface)
+    assert (report.verdict, report.accuracy.high) == ("met", 0)
+
+
+def test_structure_is_tried_when_precision_alone_passes_at_a_high_cost(compiled, tmp_path):
+    net, random = Network((1, 64)), np.random.default_rng(0)
+    gains = 10 ** random.uniform(-1, 1, (64, 1))
+    low_rank = gains * (random.normal(size=(64, 4)) @ random.normal(size=(4, 256)))
+    ir.save(net.model(net.op("MatMul", "x", low_rank)), tmp_path / "low.onnx")
+    options = {"data": ROWS / gains.T.astype(np.float32), "size": "17KB", "max_drop": 100}
+    alone, both = (compiled(tmp_path / "low.onnx", passes=passes, **options) for passes in ("none", "svd"))
+    assert alone.verdict == "met"
+    assert both.accuracy.high < alone.accuracy.high / 4

@@ -18,7 +18,7 @@ from .advice import advise
 from .schema import Change, Miss, Report, SourceRecord, TradeOff
 
 _PACKAGES = ("edgecc", "onnx", "onnx-ir", "onnxruntime", "numpy", "torch")
-_LAYERS_NAMED = 5
+_LAYERS_NAMED = 3
 
 
 def assemble(job: Job, outlook: Outlook, outcome: Outcome) -> Report:

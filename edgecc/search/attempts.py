@@ -68,9 +68,9 @@ class Attempts:
         return self.fits(attempt) and attempt.high_drop <= self._max_drop
 
     def nearest(self) -> Attempt:
-        """The one whose worst miss is the smallest."""
-        floor = max(self._max_drop, 1e-9)
-        return min(self, key=lambda each: max(self._limits.excess(each.price), each.high_drop / floor))
+        """The one whose worst miss is the smallest. A point is added to drops, or any would dwarf a floor near 0."""
+        floor = self._max_drop + 1
+        return min(self, key=lambda each: max(self._limits.excess(each.price), (each.high_drop + 1) / floor))
 
     @cached_property
     def proposals(self) -> Proposals:

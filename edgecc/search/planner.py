@@ -203,4 +203,5 @@ def _knobs(sketch: Sketch, choices: Sequence[Choice], pinned: Sequence[Choice]) 
             names = sketch.algorithms(layer, Effect(form=form))
             forms += [(*option, offered[name]) for name in names if name in offered]
     ordered: Mapping[Variable, list[Option]] = dict(sorted(options.items(), key=lambda item: -item[0].kind))
-    return [*ordered.values(), *([(choice,)] for choice in pinned)]
+    fixed: list[list[Option]] = [[(choice,)] for choice in pinned]
+    return [*ordered.values(), *fixed]

@@ -25,6 +25,7 @@ _PRECISION_BUILDS = 5
 _STRUCTURAL_BUILDS = {Effort.QUICK: 2, Effort.NORMAL: 3, Effort.THOROUGH: 5}
 # The audit samples will disagree a little with the select samples, so the search aims below the floor.
 _AIM = 0.85
+_ROOMY = 0.4
 # Two timings of one file differ by about this much.
 _TIMING_MARGIN = 0.02
 # Real weights may need a rescaling kernel or two that a rehearsal's do not, and building again takes minutes.
@@ -36,6 +37,8 @@ _WORTH_A_TIMING = 1.15
 _FIRST_DAMAGE_PER_POINT = 0.02
 _RUINOUS_DAMAGE_PER_POINT = 0.25
 _WORTHWHILE_SPEEDUP = 1.05
+# A cheap remedy that loses more points than this is worth the minutes of a dearer one, even within the floor.
+_SLIGHT_DROP = 2.0
 _TIE_BREAK = 1e-5
 
 
@@ -86,14 +89,18 @@ class Search:
             return start
         self._planning.correct((), start.plan, start.price)
         nearest_plan = start.plan
+        passed: list[Attempt] = []
         for kinds, ceilings in self._remedies():
-            plan, fits = self._settle(kinds, ceilings)
-            if fits:
-                attempt = self._build_within(kinds, ceilings, plan)
-                if self.attempts.passes(attempt):
-                    return attempt
+            if passed and (passed[0].high_drop <= _SLIGHT_DROP or ceilings != self._capped):
+                break
+            plan, rehearsal = self._settle(kinds, ceilings)
+            if rehearsal:
+                attempt = self._build_within(kinds, ceilings, plan, rehearsal)
+                passed += [attempt] * self.attempts.passes(attempt)
             elif not plan.of_kind(*STRUCTURAL):
                 nearest_plan = plan
+        if passed:
+            return min(passed, key=lambda each: each.high_drop)
         if not any(map(self.attempts.fits, self.attempts)):
             self.attempts.of(nearest_plan)
         return self.attempts.nearest()
@@ -123,19 +130,26 @@ class Search:
 
         None if that leaves nothing at all in it.
         """
-        tried: list[Attempt] = []
+        passed: Attempt | None = None
+        failed: list[Attempt] = []
+        safe_allowance = 0.0
         for _ in range(_PRECISION_BUILDS):
             self._planning.pin(precision, allowance)
             if not self._planning.pinned:
                 break
-            plan = Plan(self._planning.pinned) if self._job.limits.budget_ms else self._hastened()
-            tried.append(self.attempts.of(plan))
-            if tried[-1].high_drop <= self._max_drop or not self._may_raise:
+            attempt = self.attempts.of(Plan(self._planning.pinned) if self._job.limits.budget_ms else self._hastened())
+            if attempt.high_drop <= self._max_drop:
+                passed, safe_allowance = attempt, allowance
+            else:
+                failed.append(attempt)
+            if not failed or not self._may_raise or (passed and passed.high_drop > _ROOMY * self._max_drop):
                 break
-            allowance = min(self._allowance(), 0.7 * tried[-1].plan.damage)
-        least = min(tried, key=lambda each: each.high_drop, default=None)
-        self._planning.pinned = least.plan.of_kind(Kind.PRECISION) if least else ()
-        return least
+            # A retreat that passed with room to spare went too far, so the next plan lies between the two.
+            too_much = failed[-1].plan.damage
+            allowance = math.sqrt(safe_allowance * too_much) if passed else min(self._allowance(), 0.7 * too_much)
+        chosen = passed or min(failed, key=lambda each: each.high_drop, default=None)
+        self._planning.pinned = chosen.plan.of_kind(Kind.PRECISION) if chosen else ()
+        return chosen
 
     def _without_precision(self) -> Attempt:
         """A model that was in integers from the start may stay as it is, unless another precision was named."""
@@ -167,8 +181,8 @@ class Search:
         structure = job.has_data and job.passes != ()
         return [precision] * bool(precision) + [(*STRUCTURAL, *precision)] * structure
 
-    def _settle(self, kinds: Kinds, ceilings: Price) -> tuple[Plan, bool]:
-        """A plan whose real price nearly uses the limits, found on rehearsals, and whether it is inside them."""
+    def _settle(self, kinds: Kinds, ceilings: Price) -> tuple[Plan, Price | None]:
+        """A plan whose real price nearly uses the limits, found on rehearsals, and that price if it is inside them."""
         quantized_later = Kind.FORM in kinds and bool(self.attempts.outlook.precisions)
         margin = _TIMING_MARGIN * self._workbench.meter.is_noisy + _REHEARSAL_MARGIN * quantized_later
         ceilings = ceilings._replace(high_ms=ceilings.high_ms * (1 - margin))
@@ -176,10 +190,10 @@ class Search:
         goal = Goal(Price(damage=1.0, **tie_break), ceilings)
         ruinous = _RUINOUS_DAMAGE_PER_POINT * max(self._max_drop, 4.0)
         enough = _NEARLY_USED if self._job.options.device is None and Kind.FORM in kinds else _FAIRLY_USED
-        rehearsed: list[tuple[Plan, float]] = []
+        rehearsed: list[tuple[Plan, Price]] = []
         for round_number in range(_REHEARSALS):
             # Each miss aims a little lower, so that noise cannot keep every plan just outside.
-            aim = 1 - 0.01 * sum(excess > 1 for _, excess in rehearsed)
+            aim = 1 - 0.01 * sum(goal.excess(real) > 1 for _, real in rehearsed)
             plan, price = self._solve(kinds, Goal(goal.minimise, Price(*(each * aim for each in ceilings))))
             is_ruined = Plan(plan.of_kind(*STRUCTURAL)).damage > ruinous
             out_of_reach = is_ruined or goal.excess(price) > (1.0 if round_number else _WORTH_A_TIMING)
@@ -187,20 +201,24 @@ class Search:
                 break
             real = self.attempts.real_price(plan)
             self._planning.correct(kinds, plan, real)
-            rehearsed.append((plan, goal.excess(real)))
-            if enough <= rehearsed[-1][1] <= 1:
+            rehearsed.append((plan, real))
+            if enough <= goal.excess(real) <= 1:
                 break
-        inside = [(each, excess) for each, excess in rehearsed if excess <= 1]
-        return (max(inside, key=lambda each: each[1])[0], True) if inside else (plan, False)
+        inside = [(each, real) for each, real in rehearsed if goal.excess(real) <= 1]
+        return max(inside, key=lambda each: goal.excess(each[1])) if inside else (plan, None)
 
-    def _build_within(self, kinds: Kinds, ceilings: Price, plan: Plan) -> Attempt:
+    def _build_within(self, kinds: Kinds, ceilings: Price, plan: Plan, rehearsal: Price) -> Attempt:
         """Build a settled plan. Should it come out dearer than its rehearsal, plan once more."""
         attempt = self.attempts.of(plan)
         if self.attempts.fits(attempt):
             return attempt
-        self._planning.correct(kinds, plan, attempt.price)
-        plan, fits = self._settle(kinds, ceilings._replace(high_ms=ceilings.high_ms * (1 - _TIMING_MARGIN)))
-        return self.attempts.of(plan) if fits else attempt
+        # The next rehearsal will be off by as much, so the limits that were missed come down by that and a margin.
+        lowered = (
+            ceiling * rehearsed / built * (1 - _TIMING_MARGIN) if built > ceiling else ceiling
+            for ceiling, rehearsed, built in zip(ceilings, rehearsal, attempt.price, strict=True)
+        )
+        plan, inside = self._settle(kinds, Price(*lowered))
+        return self.attempts.of(plan) if inside else attempt
 
     def _solve(self, kinds: Kinds, goal: Goal) -> tuple[Plan, Price]:
         self._kinds_tried = max(self._kinds_tried, kinds, key=len)

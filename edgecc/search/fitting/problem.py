@@ -94,6 +94,17 @@ class Fitted:
             return self
         return Fitted((*inner, replace(last, bias=last.bias + shift)), self.dense)
 
+    def reseeded(self, seed: int) -> "Fitted":
+        """With made-up weights and a bias of its own. A file stores equal ones once, and fitted ones never are."""
+        steps, weights = list(self.steps), dict[int, Tensor]()
+        for index, step in enumerate(steps):
+            if isinstance(step, Factor):
+                weight = weights.setdefault(id(step.weight), seeded_weight(step.shape, hash((seed, index))))
+                steps[index] = replace(step, weight=weight)
+        if isinstance(last := steps[-1], Factor):
+            steps[-1] = replace(last, bias=last.weight.flatten(1)[:, 0])
+        return Fitted(tuple(steps))
+
     def replace(self, node: ir.Node) -> None:
         """Take the node's place. The last step inherits its name and its output's name."""
         graph, name, old = node.graph, name_of(node), node.outputs[0]
@@ -131,9 +142,9 @@ class Fitted:
         drop_unread_constants(graph, constants)
 
 
-def seeded_weight(shape: LayerShape) -> Tensor:
+def seeded_weight(shape: LayerShape, seed: int = 0) -> Tensor:
     """Random weights that keep activations at their scale."""
-    weight = torch.randn(shape.weight_shape, generator=torch.Generator().manual_seed(0))
+    weight = torch.randn(shape.weight_shape, generator=torch.Generator().manual_seed(seed))
     return weight / math.sqrt(math.prod(shape.weight_shape[1:]))
 
 

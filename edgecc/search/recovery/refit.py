@@ -36,11 +36,11 @@ class Rehearse(ir.passes.InPlacePass):
         self._forms = forms
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        for node in list(model.graph):
+        for index, node in enumerate(list(model.graph)):
             if node.name in self._forms and (layer := layer_of(node) or table_of(node)):
                 technique, form = self._forms[layer.name]
                 if form.factors(layer.shape) is not None:
-                    technique.rehearse(layer.shape, form).replace(node)
+                    technique.rehearse(layer.shape, form).reseeded(index).replace(node)
         return ir.passes.PassResult(model, bool(self._forms))
 
 
