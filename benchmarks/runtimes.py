@@ -138,6 +138,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="take the samples from here; by default they are seeded noise")
     parser.add_argument("--preprocess", help="by default, what each folder recorded")
     parser.add_argument("--samples", type=int, default=1)
+    parser.add_argument("--no-arm", action="store_true", help="leave out the slow emulated runtime")
     parser.add_argument("--count", action="store_true", help="count Arm instructions")
     arguments = parser.parse_args()
     titles = ("Arm instructions", "Over the first's") if arguments.count else ()
@@ -146,7 +147,8 @@ def main() -> None:
     for folder in arguments.folders:
         artifact = Artifact(folder.resolve())
         feeds = feeds_for(artifact, arguments.data, arguments.preprocess, arguments.samples)
-        cells = [agreement(runtime, artifact.path, feeds) for runtime in (in_tflite_runtime, in_arm_litert)]
+        cells = [agreement(in_tflite_runtime, artifact.path, feeds)]
+        cells.append("" if arguments.no_arm else agreement(in_arm_litert, artifact.path, feeds))
         if arguments.count:
             counts.append(arm_instructions(artifact.path, feeds[0]))
             cells += [f"{counts[-1]:,}", f"{counts[-1] / counts[0]:.3f}"]
