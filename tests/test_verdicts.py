@@ -192,3 +192,14 @@ def test_structure_is_tried_when_precision_alone_passes_at_a_high_cost(compiled,
     alone, both = (compiled(tmp_path / "low.onnx", passes=passes, **options) for passes in ("none", "svd"))
     assert alone.verdict == "met"
     assert both.accuracy.high < alone.accuracy.high / 4
+
+
+def test_a_form_that_the_back_end_refuses_is_not_planned(compiled, tmp_path):
+    net = Network((1, 16, 6, 6))
+    half = net.random.normal(scale=0.1, size=(16, 16, 3, 3))
+    twins = net.layer("x", 32, size=3, weight=net.constant(np.concatenate([half, -half])))
+    ir.save(net.model(twins), model := tmp_path / "twins.onnx")
+    data = net.random.normal(size=(50, 16, 6, 6)).astype(np.float32)
+    options = {"data": data, "passes": "transfer", "precision": "fp32", "size": "15KB"}
+    assert compiled(model, **options).verdict == "met"
+    assert compiled(model, unit="gpu", **options).verdict == "missed"

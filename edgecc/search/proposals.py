@@ -4,12 +4,14 @@ import math
 import statistics
 from collections.abc import Collection, Sequence
 from functools import cached_property
+from typing import cast
 
 from .. import plugins
+from ..graph.layers import layers_of
 from ..progress import stage, track
-from .choices import Choice, Kind, Plan, Variable
+from .choices import Choice, Form, Kind, Plan, Variable
 from .study import Study
-from .technique import Technique
+from .technique import FormTechnique, Technique
 
 STRUCTURAL = (Kind.BLOCK, Kind.WIDTH, Kind.FORM)
 
@@ -42,7 +44,7 @@ class Proposals:
         for name in names:
             if name not in self._estimates:
                 with stage(f"Proposing {name}"):
-                    self._estimates[name] = list(self.techniques[name].propose())
+                    self._estimates[name] = self._runnable(list(self.techniques[name].propose()))
         typical = {name: self._typical_correction(name) for name in names}
         return [
             choice.with_damage(choice.damage * self._correction(choice, typical[name]))
@@ -75,6 +77,22 @@ class Proposals:
             bounded = min(max(ratio, 1 / _MAX_CORRECTION), _MAX_CORRECTION) if math.isfinite(ratio) else 1e9
             self._corrections.setdefault(choice.variable, {})[choice.technique] = bounded
         return True
+
+    def _runnable(self, choices: list[Choice]) -> list[Choice]:
+        """Without the forms that move values about, if the back end refuses a rehearsal of one of them."""
+        study = self._study
+        layers = {layer.name: layer.shape for layer in layers_of(study.model)}
+        moving = {
+            choice: form
+            for choice in Plan(tuple(choices)).of_kind(Kind.FORM)
+            if (shape := layers.get(choice.variable.name)) and (form := cast(Form, choice.setting)).extras(shape).moved
+        }
+        if not moving:
+            return choices
+        (example, form), model = next(iter(moving.items())), study.model.clone()
+        technique, name = cast(FormTechnique, self.techniques[example.technique]), example.variable.name
+        technique.rehearse(layers[name], form).replace(model.graph.node(name))
+        return [each for each in choices if each not in moving] if study.backend.refusals(model) else choices
 
     def _correction(self, choice: Choice, typical: float) -> float:
         """An untried curve follows its variable's tried ones. Otherwise the planner would flee to it."""
