@@ -48,6 +48,8 @@ class Rule:
     """The runtime's limits on each input's scale over the output's."""
     product_ratio: Bounds | None = None
     """The runtime's limits on the product of the inputs' scales over the output's."""
+    rounds_offset: bool = False
+    """Whether some runtimes round the input's zero point to the output's steps, and so shift every result alike."""
 
 
 _PROBABILITY = (Grid(2**-8, -128, 8), Grid(2**-15, 0, 16))
@@ -75,7 +77,7 @@ RULES: Mapping[str, Rule] = {
     "Softmax": Rule(Scaling.FIXED, fixed=_PROBABILITY),
     "LogSoftmax": Rule(Scaling.FIXED, fixed=(Grid(2**-4, 127, 8), Grid(2**-11, 0, 16))),
     "LayerNormalization": Rule(operands=None),
-    "ReduceMean": Rule(input_ratio=(2**-8, 2**8)),
+    "ReduceMean": Rule(input_ratio=(2**-8, 2**8), rounds_offset=True),
     **dict.fromkeys(("ReduceSum", "Abs", "Neg", "Exp", "Log", "Sqrt", "Erf", "Sin", "Cos", "ArgMax", "ArgMin"), Rule()),
     **dict.fromkeys(("MaxPool", "AveragePool", "ReduceMax", "ReduceMin", "Resize", "TopK"), _MOVE),
     **dict.fromkeys(("Reshape", "Transpose", "Split", "Slice", "Pad", "Expand", "Tile", "Identity"), _MOVE),

@@ -19,6 +19,8 @@ from .weights import largest_integer
 
 # Runtimes compare ratios in float32, and some limits are exclusive.
 _MARGIN = 1.01
+# Making an offset a whole number of steps coarsens the grid by up to one part in that number.
+_FEWEST_OFFSET_STEPS = 4
 _COARSEST_SHARED = 2.0
 _LEAST_COVERED = 0.9
 
@@ -117,6 +119,10 @@ def _within_limits(node: ir.Node, read: dict[int, Grid], written: Grid) -> Grid:
         least, most = rule.input_ratio
         written = written.no_finer_than(max(grid.scale for grid in read.values()) / most * _MARGIN)
         read.update({index: grid.no_finer_than(written.scale * least * _MARGIN) for index, grid in read.items()})
+    if rule.rounds_offset:
+        offset = abs(read[0].zero_point) * read[0].scale
+        if (steps := math.floor(offset / written.scale + 1e-4)) >= _FEWEST_OFFSET_STEPS:
+            written = written.no_finer_than(offset / steps)
     if rule.product_ratio is not None:
         least, most = rule.product_ratio
         product = math.prod(grid.scale for grid in read.values())

@@ -142,6 +142,16 @@ def test_a_sum_of_very_different_sizes_stays_within_the_runtimes_ratios():
     assert all(2**-10 <= scale_of(value.producer()) / scale_of(written) < 2**8 for value in add.inputs)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_means_input_offset_is_a_whole_number_of_output_steps(seed):
+    net = Network(seed=seed)
+    model = quantized(net.model(net.conv(net.op("GlobalAveragePool", net.layer("x", 8)), 4)))
+    (mean,) = (kernel for kernel in lower(model).kernels if kernel.op == "mean")
+    before, after = mean.inputs[0].quantization, mean.outputs[0].quantization
+    steps = (before.zero_point * before.scale / after.scale).item()
+    assert steps == pytest.approx(round(steps), abs=1e-3)
+
+
 def test_a_concatenation_needs_no_requantizing():
     net = Network()
     result = quantized(net.model(net.conv(net.concat(net.layer("x", 4), net.layer("x", 4, scale=3)), 4)))
