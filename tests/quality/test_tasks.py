@@ -92,8 +92,8 @@ def test_cosine_sees_direction_and_not_length():
 
 
 def test_a_users_function_is_found_in_the_current_folder(tmp_path, monkeypatch):
-    (tmp_path / "own_metric.py").write_text(
+    (tmp_path / "nearness.py").write_text(
         "def near(source, other):\n    return 50 - abs(source['y'] - other['y']).max()"
     )
     monkeypatch.chdir(tmp_path)
-    assert score("own_metric:near", normal(5, 1, 4), normal(5, 1, 4) + 2).drop == pytest.approx(2)
+    assert score("nearness:near", normal(5, 1, 4), normal(5, 1, 4) + 2).drop == pytest.approx(2)
