@@ -49,7 +49,9 @@ class Pass(Enum):
     # For each plan, its structure and the recovery from it: driver/building.py
     BLOCKS = Contract("blocks", requires=(FLOAT,), ensures=(FLOAT, SAME_PORTS))
     WIDTHS = Contract("widths", requires=(FLOAT,), ensures=(FLOAT, SAME_PORTS))
+    RESOLUTION = Contract("resolution", requires=(FLOAT,), ensures=(FLOAT, SAME_PORTS))
     FORMS = Contract("forms and refit", requires=(FLOAT,), ensures=(FLOAT, SAME_PORTS))
+    TOKENS = Contract("token merging", requires=(FLOAT,), ensures=(FLOAT, SAME_PORTS))
     DISTILLATION = Contract("distillation", requires=(FLOAT,), ensures=(FLOAT, SAME_NODES))
     PRUNING_ROUNDS = Contract("pruning rounds", requires=(FLOAT,), ensures=(FLOAT, SAME_PORTS))
     TRAINING = Contract("training", requires=(FLOAT,), ensures=(FLOAT, SAME_NODES))

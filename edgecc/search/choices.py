@@ -16,9 +16,15 @@ class Kind(IntEnum):
 
     BLOCK = 1
     WIDTH = 2
-    FORM = 3
-    PRECISION = 4
-    ALGORITHM = 5
+    RESOLUTION = 3
+    FORM = 4
+    TOKENS = 5
+    PRECISION = 6
+    ALGORITHM = 7
+
+
+RESHAPING = (Kind.RESOLUTION, Kind.TOKENS)
+"""The kinds that change the shapes of many nodes. A plan has at most one such choice, and is priced on its graph."""
 
 
 @dataclass(frozen=True, order=True)
@@ -55,6 +61,31 @@ class Width:
     """A depthwise layer loses both inputs and outputs."""
     others: tuple[tuple[str, float], ...] = ()
     """The other nodes that the channels pass through, each with the share of its work that goes."""
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """Run these nodes on smaller images, resizing what enters and leaves them."""
+
+    nodes: frozenset[str]
+    scale: float
+    """Of each side."""
+
+    def __str__(self) -> str:
+        return f"{len(self.nodes)} nodes at {self.scale:.0%} of their height and width"
+
+
+@dataclass(frozen=True)
+class Merging:
+    """Merge the most alike tokens of a transformer."""
+
+    counts: tuple[tuple[str, int], ...]
+    """The node that names each block, and how many tokens are merged away there."""
+    tokens: int
+    """How many there are at the start."""
+
+    def __str__(self) -> str:
+        return f"{sum(count for _, count in self.counts)} of {self.tokens} tokens merged"
 
 
 @dataclass(frozen=True)
@@ -117,7 +148,7 @@ class Algorithm:
         return self.name not in TILES
 
 
-Setting = Drop | Width | Form | Region | Algorithm
+Setting = Drop | Width | Resolution | Form | Merging | Region | Algorithm
 
 
 @dataclass(frozen=True)

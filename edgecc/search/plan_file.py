@@ -9,7 +9,7 @@ class Change(StoredModel):
     """One choice of the plan."""
 
     technique: str
-    kind: Literal["block", "width", "form", "precision", "algorithm", "sharing"]
+    kind: Literal["block", "width", "resolution", "form", "tokens", "precision", "algorithm", "sharing"]
     where: str
     what: str
     damage: float

@@ -13,7 +13,7 @@ from .choices import Choice, Form, Kind, Plan, Variable
 from .study import Study
 from .technique import AlgorithmTechnique, FormTechnique, Technique
 
-STRUCTURAL = (Kind.BLOCK, Kind.WIDTH, Kind.FORM)
+STRUCTURAL = (Kind.BLOCK, Kind.WIDTH, Kind.RESOLUTION, Kind.FORM, Kind.TOKENS)
 SPARSE = "sparse"
 """The pass that carries out `--sparsity`, whatever `--passes` says."""
 
