@@ -9,11 +9,13 @@ from typing import cast
 import onnx_ir as ir
 
 from ..backend import LoadedBackend
+from ..base.memo import Memo
 from ..base.options import Training
 from ..data.samples import Samples
+from ..graph.analysis.positions import keeps_positions
 from ..graph.layers import layer_shape_of
 from ..graph.marks import origin_of, precision_of, set_algorithm
-from ..graph.pass_manager import ScheduledPass, run_passes
+from ..graph.pass_manager import ScheduledPass, Transform, run_passes
 from ..graph.passes import Pass
 from ..kernels.blank import blank_layer
 from ..search.choices import Algorithm, Choice, Form, Kind, Plan, Sparse
@@ -33,6 +35,13 @@ from ..training.record import TrainingRecord, record, recording
 
 # After a float model has been trained, its integers have only their rounding to learn.
 _LATER_EPOCHS_SHARE = 0.25
+_REWRITES = {
+    Pass.BLOCKS: Kind.BLOCK,
+    Pass.WIDTHS: Kind.WIDTH,
+    Pass.RESOLUTION: Kind.RESOLUTION,
+    Pass.TOKENS: Kind.TOKENS,
+    Pass.QUANTIZATION: Kind.PRECISION,
+}
 
 
 class Builder:
@@ -65,7 +74,7 @@ class Builder:
     def build(self, plan: Plan) -> ir.Model:
         return run_passes(
             self._structure(Plan(plan.of_kind(*STRUCTURAL))),
-            *self._rewrites(Pass.QUANTIZATION, plan, Kind.PRECISION),
+            *self._rewrites(Pass.QUANTIZATION, plan),
             *self._low_precision_training(plan),
             *self._algorithms(plan),
             *self._algorithm_fits(plan),
@@ -73,7 +82,7 @@ class Builder:
 
     def dry_run(self, plan: Plan) -> ir.Model:
         """The graph that `build` would make, in a moment, with weights that are good for nothing but timing."""
-        passes = [*self._rewrites(Pass.BLOCKS, plan, Kind.BLOCK), *self._rewrites(Pass.WIDTHS, plan, Kind.WIDTH)]
+        passes = [each for entry in _REWRITES for each in self._rewrites(entry, plan) if entry is not Pass.QUANTIZATION]
         if forms := plan.of_kind(Kind.FORM):
             from ..recovery.refit import DryRunForms
 
@@ -92,7 +101,7 @@ class Builder:
         asked = self._training
         is_gradual = asked is not None and ((asked.prune_rounds or 1) > 1 or asked.rewind or asked.from_scratch)
         with recording() as records:
-            blocks = self._rewrites(Pass.BLOCKS, plan, Kind.BLOCK)
+            blocks = self._rewrites(Pass.BLOCKS, plan)
             model = run_passes(self._study.model, *blocks, *(self._gradually if is_gradual else self._at_once)(plan))
         self._last_structure = plan.settings, model, records
         return model
@@ -103,11 +112,24 @@ class Builder:
         from ..training.loop import train
 
         forms = plan.of_kind(Kind.FORM)
-        yield from self._rewrites(Pass.WIDTHS, plan, Kind.WIDTH)
-        yield ScheduledPass(Pass.FORMS, Refit(self._study, self._forms(forms), plan.damage), _techniques_of(forms))
+        for entry in (Pass.WIDTHS, Pass.RESOLUTION, Pass.TOKENS):
+            yield from self._rewrites(entry, plan)
+        refit = Refit(self._study_to_refit_to(plan), self._forms(forms), plan.damage)
+        yield ScheduledPass(Pass.FORMS, refit, _techniques_of(forms))
         yield ScheduledPass(Pass.DISTILLATION, Distil(self._study, self._select))
         if config := self.config:
             yield ScheduledPass(Pass.TRAINING, lambda model: train(model, config).model)
+
+    def _study_to_refit_to(self, plan: Plan) -> Study:
+        """A classifier takes a smaller image as it would a more distant object, and is best left to do so.
+
+        Its layers then aim at the source's values on that image. Those of a detector must aim at the same places.
+        """
+        study, choice = self._study, plan.reshaping
+        if choice is None or choice.variable.kind is not Kind.RESOLUTION or keeps_positions(study.model.graph):
+            return study
+        model = run_passes(study.model, *self._rewrites(Pass.RESOLUTION, plan))
+        return replace(study, model=model, memos={model: study.memos.get(study.model, Memo()).within(choice.setting)})
 
     def _gradually(self, plan: Plan) -> Iterator[ScheduledPass]:
         from ..recovery.pruning_rounds import GradualPruning, in_rounds
@@ -120,7 +142,11 @@ class Builder:
             for name, technique, choices in self._by_technique(pruning)
         }
         forms = [each for each in plan.of_kind(Kind.FORM) if not isinstance(each.setting, Sparse)]
-        last_steps = {_techniques_of(forms): Refit(self._study, self._forms(forms))} if forms else {}
+        last_steps: dict[str, Transform] = {}
+        if forms:
+            last_steps[_techniques_of(forms)] = Refit(self._study, self._forms(forms))
+        for entry in (Pass.RESOLUTION, Pass.TOKENS):
+            last_steps |= {each.detail: each.transform for each in self._rewrites(entry, plan)}
         steps = GradualPruning(self._study, pruners, last_steps, self._initial, self._training.from_scratch)
         return in_rounds(Pass.PRUNING_ROUNDS, steps, self.config, (self._training.prune_rounds or 1) if pruners else 1)
 
@@ -141,8 +167,8 @@ class Builder:
             config = replace(self.config, epochs=share * self.config.epochs)
             yield ScheduledPass(Pass.QAT, lambda model: train_quantized(model, config, self._study.backend))
 
-    def _rewrites(self, entry: Pass, plan: Plan, kind: Kind) -> Iterator[ScheduledPass]:
-        for name, technique, choices in self._by_technique(plan.of_kind(kind)):
+    def _rewrites(self, entry: Pass, plan: Plan) -> Iterator[ScheduledPass]:
+        for name, technique, choices in self._by_technique(plan.of_kind(_REWRITES[entry])):
             # A technique's pass is promised a clone, whether or not it says that it edits in place.
             yield ScheduledPass(entry, ir.passes.functionalize(cast(GraphTechnique, technique).rewrite(choices)), name)
 

@@ -1,8 +1,10 @@
 """The planner, set up for one job: which choices compete, and how far its prices are from the real ones."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
+from operator import itemgetter
+from typing import cast
 
 import numpy as np
 
@@ -10,13 +12,15 @@ from ..cost.memory import footprint
 from ..errors import InputError
 from ..graph.layers import layers_of
 from ..kernels.blank import blank_layer
+from ..kernels.lower import lower
 from ..precision import Precision
 from ..progress import stage
-from ..search.choices import Algorithm, Choice, Kind, Plan, Region, Setting, Variable
+from ..search.choices import RESHAPING, Algorithm, Choice, Kind, Plan, Region, Setting, Variable
 from ..search.prices import Price, PriceModel
 from ..search.proposals import SPARSE, Proposals
 from ..search.solver import NO_CEILINGS, Goal, Solver
 from ..search.sparsity_allocation import allot
+from ..search.technique import GraphTechnique
 from .feasibility import Feasibility
 from .job import Job
 from .policy import Policy
@@ -33,7 +37,7 @@ class Planner:
     def __init__(self, job: Job, policy: Policy, feasibility: Feasibility, proposals: Proposals) -> None:
         self._job, self._policy, self.feasibility, self._proposals = job, policy, feasibility, proposals
         self._layers = {layer.name: layer.shape for layer in layers_of(job.float_model)}
-        self._price_models: dict[Kinds, PriceModel] = {}
+        self._price_models: dict[tuple[Kinds, Setting | None], PriceModel] = {}
         self._correction = np.ones(len(Price._fields))
         self._widest_kinds: Kinds = ()
         self.ceilings = feasibility.planned_ceilings
@@ -115,7 +119,8 @@ class Planner:
         """The plan, with a lower precision for the float regions where that saves bytes and costs no time."""
         if Precision.FP16 in plan.precisions:
             return plan
-        price_model, offered = self._price_model(kinds), self._open(self._proposals.choices([Kind.PRECISION]))
+        price_model = self._price_model(kinds, plan.reshaping)
+        offered = self._open(self._proposals.choices([Kind.PRECISION]))
         ceilings = NO_CEILINGS._replace(damage=damage, ms=_AS_FAST * price_model.price(plan).ms)
         goal = Goal(Price(damage=0.01 / max(damage, 1e-12), size_bytes=1.0), ceilings)
         solver = Solver(price_model, [each for each in offered if not _is_fp16(each)], plan.choices)
@@ -125,11 +130,11 @@ class Planner:
         )
 
     def price(self, kinds: Kinds, plan: Plan) -> Price:
-        return Price(*(self._price_model(kinds).price(plan) * self._correction).tolist())
+        return Price(*(self._price_model(kinds, plan.reshaping).price(plan) * self._correction).tolist())
 
     def correct(self, kinds: Kinds, plan: Plan, real: Price) -> None:
         """Learn from a plan that was built. Later plans are near it, so they are taken to be off by as much."""
-        predicted = self._price_model(kinds).price(plan)
+        predicted = self._price_model(kinds, plan.reshaping).price(plan)
         ratios = np.divide(real, np.maximum(predicted, 1e-12))
         self._correction = np.array(Price(*np.where(ratios > 0, ratios, 1.0))._replace(damage=1.0))
 
@@ -180,29 +185,53 @@ class Planner:
     def _solve_once(self, kinds: Kinds, goal: Goal) -> tuple[Plan, Price]:
         uncorrected = replace(goal, ceilings=Price(*np.divide(goal.ceilings, self._correction)))
         solvers = list(self._solvers(kinds))
+
+        def best_of(found: Iterable[Solver]) -> tuple[tuple[float, float], Plan, Price]:
+            priced = [(plan, self.price(kinds, plan)) for plan in (solver.solve(uncorrected) for solver in found)]
+            return min(((goal.rank(price, solvers[0].scale), plan, price) for plan, price in priced), key=itemgetter(0))
+
         with stage("Planning"):
-            plans = [solver.solve(uncorrected) for solver in solvers]
-        priced = [(plan, self.price(kinds, plan)) for plan in plans]
-        return min(priced, key=lambda each: goal.rank(each[1], solvers[0].scale))
+            best = best_of(solvers)
+            for choice in self._reshapings(kinds):
+                if goal.rank(Price(choice.damage), solvers[0].scale) >= best[0]:
+                    break  # Its damage alone is too much, and the rest do more.
+                best = min(best, best_of(self._solvers(kinds, choice)), key=itemgetter(0))
+        return best[1:]
+
+    def _reshapings(self, kinds: Kinds) -> list[Choice]:
+        """The gentlest first, without those that save no more time than a gentler one."""
+        offered = self._open(self._proposals.choices([kind for kind in kinds if kind in RESHAPING]))
+        found, least_ms = [], self._price_model(()).price(Plan()).ms if offered else 0.0
+        for choice in sorted(offered, key=lambda choice: choice.damage):
+            if (ms := self._price_model((), choice).price(Plan()).ms) < least_ms:
+                found.append(choice)
+                least_ms = ms
+        return found
 
     def _open(self, choices: Sequence[Choice]) -> list[Choice]:
         return [choice for choice in choices if (choice.variable, choice.setting) not in self.barred]
 
-    def _solvers(self, kinds: Kinds) -> Iterator[Solver]:
+    def _solvers(self, kinds: Kinds, reshaping: Choice | None = None) -> Iterator[Solver]:
         """One for plans that may mix precisions, and one for fp16, which is all or nothing."""
-        choices, price_model = self._open(self._choices(kinds)), self._price_model(kinds)
-        yield Solver(price_model, [choice for choice in choices if not _is_fp16(choice)], (*self.stated, *self.pinned))
+        choices, price_model = self._open(self._choices(kinds)), self._price_model(kinds, reshaping)
+        held = (*self.stated, *filter(None, [reshaping]))
+        yield Solver(price_model, [choice for choice in choices if not _is_fp16(choice)], (*held, *self.pinned))
         for half in filter(_is_fp16, choices):
             others = [choice for choice in choices if choice.variable.kind is not Kind.PRECISION]
-            yield Solver(price_model, others, (*self.stated, half))
+            yield Solver(price_model, others, (*held, half))
 
-    def _price_model(self, kinds: Kinds) -> PriceModel:
+    def _price_model(self, kinds: Kinds, reshaping: Choice | None = None) -> PriceModel:
+        """A reshaping choice changes nearly every price, so each has its own, made from the graph that it gives."""
         kinds = tuple(sorted({*kinds, Kind.PRECISION} if self.pinned else kinds))
-        if kinds not in self._price_models:
-            job, choices = self._job, [*self._choices(kinds), *self.stated]
-            cost = self.feasibility.cost
-            self._price_models[kinds] = PriceModel(job.float_kernels, self._layers, choices, cost, job.backend)
-        return self._price_models[kinds]
+        if (key := (kinds, reshaping.setting if reshaping else None)) not in self._price_models:
+            job, choices = self._job, [*self._choices(kinds), *self.stated, *filter(None, [reshaping])]
+            kernels, layers = job.float_kernels, self._layers
+            if reshaping:
+                technique = cast(GraphTechnique, self._proposals.techniques[reshaping.technique])
+                model = technique.rewrite([reshaping])(job.float_model.clone()).model
+                kernels, layers = lower(model), {layer.name: layer.shape for layer in layers_of(model)}
+            self._price_models[key] = PriceModel(kernels, layers, choices, self.feasibility.cost, job.backend)
+        return self._price_models[key]
 
     @cached_property
     def _may_lack_flash(self) -> bool:
@@ -211,6 +240,8 @@ class Planner:
         return bool(asked.flash_bytes or asked.size_bytes or is_large)
 
     def _choices(self, kinds: Kinds) -> list[Choice]:
+        """Those that a solver sets."""
+        kinds = tuple(kind for kind in kinds if kind not in RESHAPING)
         if self._policy.limits.download_bytes:
             return self._proposals.choices(kinds)  # Transformed weights would no longer share their values.
         if self._job.backend.is_firmware and not self._may_lack_flash:

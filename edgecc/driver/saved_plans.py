@@ -3,7 +3,7 @@
 import dataclasses
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -12,14 +12,34 @@ from ..errors import InputError
 from ..graph.layers import layer_of
 from ..kernels.blank import blank_layer
 from ..precision import Precision
-from ..search.choices import Algorithm, Choice, Drop, Kind, Plan, Region, Setting, Variable, Width
+from ..search.choices import (
+    RESHAPING,
+    Algorithm,
+    Choice,
+    Drop,
+    Kind,
+    Merging,
+    Plan,
+    Region,
+    Resolution,
+    Setting,
+    Variable,
+    Width,
+)
 from ..search.effects import nodes_of
 from ..search.plan_file import Change, PlanRecord
 from ..search.proposals import Proposals
 from ..search.study import Study
-from ..search.technique import AlgorithmTechnique
+from ..search.technique import AlgorithmTechnique, GraphTechnique
 
-_SETTINGS: dict[Kind, type] = {Kind.BLOCK: Drop, Kind.WIDTH: Width, Kind.PRECISION: Region, Kind.ALGORITHM: Algorithm}
+_SETTINGS: dict[Kind, type] = {
+    Kind.BLOCK: Drop,
+    Kind.WIDTH: Width,
+    Kind.RESOLUTION: Resolution,
+    Kind.TOKENS: Merging,
+    Kind.PRECISION: Region,
+    Kind.ALGORITHM: Algorithm,
+}
 _WAY_OUT = "Give the plan.json of an earlier output folder, for a model of the same architecture and node names."
 
 
@@ -43,6 +63,8 @@ def read_plan(path: Path) -> Plan:
         raise InputError(f"{path} is not UTF-8 text", _WAY_OUT) from None
     if len({choice.variable for choice in plan}) < len(plan.choices):
         raise InputError(f"{path} has two choices of one kind for one place", "Keep one.")
+    if len(plan.of_kind(*RESHAPING)) > 1:
+        raise InputError(f"{path} has more than one choice of resolution or of tokens", "Keep one.")
     return plan
 
 
@@ -57,6 +79,8 @@ def _why_unfit(choice: Choice, study: Study, proposals: Proposals) -> str | None
         return f"no pass of that name is allowed to set a {kind.name.lower()}"
     if isinstance(setting, Drop | Width):
         return _why_not_offered(choice, proposals)
+    if isinstance(setting, Resolution | Merging):
+        return _why_not_reshaped(choice, study, proposals)
     nodes = {node.name: node for node in study.model.graph}
     if missing := sorted(nodes_of(choice) - nodes.keys()):
         return f"this model has no node {missing[0]!r}"
@@ -75,6 +99,15 @@ def _why_unfit(choice: Choice, study: Study, proposals: Proposals) -> str | None
     factors = setting.factors(layer.shape) if (layer := layer_of(node) or table_of(node)) else None
     has_room = factors and min(min(each.weight_shape) for each in factors) >= 1
     return None if has_room else f"that node has no room for {setting}"
+
+
+def _why_not_reshaped(choice: Choice, study: Study, proposals: Proposals) -> str | None:
+    rewrite = cast(GraphTechnique, proposals.techniques[choice.technique]).rewrite([choice])
+    try:
+        refusals = study.backend.refusals(rewrite(study.model.clone()).model)
+    except InputError as error:
+        return error.cause
+    return f"the {study.backend.name} back end cannot run it: {refusals[0].reason}" if refusals else None
 
 
 def _why_not_offered(choice: Choice, proposals: Proposals) -> str | None:

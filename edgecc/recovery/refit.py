@@ -113,6 +113,8 @@ class Refit(ir.passes.InPlacePass):
         study = self._study
         target, samples, examples, held_out = walk.reach(layer)
         observed = study.statistics[target.source.name]
+        if target.grid is not None:
+            observed = replace(observed, mixing=None)  # It is between the source's positions.
         weight = torch.tensor(layer.weight).flatten(1)
         moments = PatchMoments(layer.shape, samples, ROWS_PER_INPUT[study.effort], study.seed, baseline=weight)
         kept: list[Example] = []

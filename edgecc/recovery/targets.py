@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from ..graph.in_torch.graph import TorchGraph
-from ..graph.layers import Layer, layer_of
+from ..graph.in_torch.windows import resize
+from ..graph.layers import Layer, Pair, layer_of
 from ..graph.values import name_of, only_reader, shape_of
 from ..search.statistics.finite import finite
 
@@ -34,6 +35,8 @@ class Target:
     """The value that is added to the layer's output, in the source and in the compressed model."""
     activation: tuple[str, str] | None
     """The source's values before and after the rectifier that follows the layer and its shortcut."""
+    grid: Pair | None = None
+    """The layer's output size, where it has a lower resolution than the source's."""
 
     @classmethod
     def of(cls, layer: Layer, source: Layer, graph: TorchGraph, live: list[ir.Value]) -> "Target":
@@ -46,7 +49,9 @@ class Target:
             if sum(layer_of(node) is not None for node in pending) <= 1:
                 shortcuts = name_of(theirs[1]), name_of(ours[1])
         activation = _activation(theirs[0] if theirs and shortcuts else source.node)
-        return cls(source, None if kept is None else torch.tensor(kept, dtype=torch.long), shortcuts, activation)
+        channels = None if kept is None else torch.tensor(kept, dtype=torch.long)
+        grid = None if layer.shape.output_size == source.shape.output_size else layer.shape.output_size
+        return cls(source, channels, shortcuts, activation, grid)
 
     @property
     def source_names(self) -> list[str]:
@@ -62,6 +67,10 @@ class Target:
             wanted = wanted + finite(source[self.shortcuts[0]]).reshape(wanted.shape)
         if self.kept is not None:
             wanted = wanted[:, :, self.kept]
+        if self.grid is not None:
+            sizes, images = torch.tensor(self.grid), wanted.flatten(0, 1)
+            images = resize(images, None, None, sizes, mode="linear", coordinate_transformation_mode="asymmetric")
+            wanted = images.unflatten(0, wanted.shape[:2])
         if not self.shortcuts:
             return Example(inputs, wanted, None)
         shortcut = finite(own[self.shortcuts[1]]).reshape(wanted.shape)

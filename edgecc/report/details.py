@@ -14,7 +14,7 @@ from ..driver.feasibility import Feasibility
 from ..driver.job import Job
 from ..driver.saved_plans import saved
 from ..quality.drift import Drift
-from ..search.choices import Algorithm, Choice, Drop, Region, Width
+from ..search.choices import Algorithm, Choice, Drop, Merging, Region, Resolution, Width
 from ..search.plan_file import Change
 from .schema import ChangedSample, LayerTime, MemoryStep
 
@@ -77,6 +77,10 @@ def _effects(choice: Choice) -> Iterator[tuple[str, str]]:
             yield from ((node, precision.value) for node in nodes)
         case Algorithm(name):
             yield choice.variable.name, name
+        case Resolution(nodes) as resolution:
+            yield from ((node, f"{resolution.after[0] / resolution.before[0]:.0%} of each side") for node in nodes)
+        case Merging(counts):
+            yield from ((node, f"{count} tokens merged") for node, count in counts if count)
         case form:
             yield choice.variable.name, f"{choice.technique}: {form}"
 

@@ -25,6 +25,8 @@ _LIMITS: dict[str, tuple[str, Callable[[float], str]]] = {
     "max_drop": ("--max-drop", format_points),
 }
 _CHANGED = {"block": "block", "width": "channel group", "precision": "region"}
+_ONCE = {"resolution": "resolution {}", "tokens": "{}"}
+_BY_WHAT = (*_ONCE, "precision", "algorithm")
 _VERIFIED = {
     "device": "on the device",
     "emulator": "in an emulator",
@@ -148,12 +150,10 @@ def comparisons(report: Report) -> list[Comparison]:
 
 def changes_text(changes: Iterable[Change]) -> str:
     """By technique: "prune on 4 channel groups, cp on 9 layers, int8 on 21 regions"."""
-    counts = Counter(
-        (change.what if change.kind in ("precision", "algorithm") else change.technique, change.kind)
-        for change in changes
-    )
+    counts = Counter((change.what if change.kind in _BY_WHAT else change.technique, change.kind) for change in changes)
     summary = ", ".join(
-        f"{name} on {plural(count, _CHANGED.get(kind, 'layer'))}" for (name, kind), count in counts.items()
+        _ONCE[kind].format(name) if kind in _ONCE else f"{name} on {plural(count, _CHANGED.get(kind, 'layer'))}"
+        for (name, kind), count in counts.items()
     )
     return summary or "exact rewrites only"
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Protocol
 
-from ..graph.layers import LayerShape
+from ..graph.layers import LayerShape, Pair
 from ..graph.winograd.tiles import TILES
 from ..precision import Precision
 
@@ -68,11 +68,12 @@ class Resolution:
     """Run these nodes on smaller images, resizing what enters and leaves them."""
 
     nodes: frozenset[str]
-    scale: float
-    """Of each side."""
+    before: Pair
+    """The height and width of the first image that enters, in the source."""
+    after: Pair
 
     def __str__(self) -> str:
-        return f"{len(self.nodes)} nodes at {self.scale:.0%} of their height and width"
+        return " to ".join(f"{height} x {width}" for height, width in (self.before, self.after))
 
 
 @dataclass(frozen=True)
@@ -186,6 +187,10 @@ class Plan:
     @property
     def damage(self) -> float:
         return sum(choice.damage for choice in self if not choice.stated)
+
+    @property
+    def reshaping(self) -> Choice | None:
+        return next(iter(self.of_kind(*RESHAPING)), None)
 
     @property
     def precisions(self) -> tuple[Precision, ...]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from ..graph.layers import LayerShape
 from ..precision import Precision
-from .choices import Algorithm, Choice, Drop, Form, Region, Sparse, Variable, Width
+from .choices import Algorithm, Choice, Drop, Form, Merging, Region, Resolution, Sparse, Variable, Width
 
 Chosen = Mapping[Variable, Choice]
 
@@ -43,6 +43,8 @@ def nodes_of(choice: Choice) -> frozenset[str]:
             return nodes
         case Width(cuts=cuts, others=others):
             return frozenset([*(cut.layer for cut in cuts), *(name for name, _ in others)])
+        case Resolution() | Merging():
+            return frozenset()  # They are in the graph that is priced.
         case _:
             return frozenset([choice.variable.name])
 

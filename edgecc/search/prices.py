@@ -21,7 +21,7 @@ from ..kernels.blank import activation_type, blank_at, blank_conversion, blank_l
 from ..kernels.graph import Kernel, KernelGraph, Tensor
 from ..kernels.ops import Op
 from ..precision import Precision
-from .choices import Algorithm, Choice, Kind, Plan, Region, Variable
+from .choices import RESHAPING, Algorithm, Choice, Kind, Plan, Region, Variable
 from .effects import Chosen, Effect, Effects, nodes_of
 
 
@@ -62,7 +62,7 @@ class PriceModel:
         cost: CostModel,
         backend: LoadedBackend,
     ) -> None:
-        """`graph` is the float source's, and `layers` its layers by node name."""
+        """`graph` is the float source's, after any reshaping choice, and `layers` its layers by node name."""
         self._graph, self._layers, self._cost, self._backend = graph, layers, cost, backend
         self._is_firmware = backend.is_firmware
         self._effects = Effects(choices)
@@ -268,7 +268,7 @@ class PriceModel:
 
     def _is_moot(self, choice: Choice, chosen: Chosen) -> bool:
         """Whether all that the choice changes lies inside dropped blocks."""
-        if choice.variable.kind is Kind.BLOCK:
+        if choice.variable.kind in (Kind.BLOCK, *RESHAPING):
             return False
         return all(self._effects.on(node, chosen).dropped for node in nodes_of(choice))
 

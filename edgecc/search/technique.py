@@ -38,10 +38,13 @@ class Technique(Protocol):
 
 
 class GraphTechnique(Technique, Protocol):
-    """A technique that edits the graph itself: it sets blocks, widths or precisions."""
+    """A technique that edits the graph itself: it sets blocks, widths, the resolution, tokens or precisions."""
 
     def rewrite(self, choices: Sequence[Choice]) -> ir.passes.PassBase:
-        """A pass that applies the choices to a clone of the study's model, after those of earlier kinds."""
+        """A pass that applies the choices to a clone of the study's model, after those of earlier kinds.
+
+        That of a reshaping choice is also run to price it, so it must be quick, and need no samples.
+        """
 
 
 class PrecisionTechnique(GraphTechnique, Protocol):
