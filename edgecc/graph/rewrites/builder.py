@@ -56,6 +56,17 @@ class Builder:
         self._scope = name
         self._before: ir.Node | None = None
 
+    @classmethod
+    def editing(cls, graph: ir.Graph) -> "Builder":
+        """One that adds to a finished graph. Call `register_constants` when done."""
+        build = cls(graph.name or "", stored_bytes=0)
+        build.graph = graph
+        for node in graph:
+            build.node_names.claim(node.name or "")
+        for name in ir.convenience.create_value_mapping(graph):
+            build.value_names.claim(name)
+        return build
+
     def begin(self, scope: str, before: ir.Node | None = None) -> None:
         """Start on the nodes that stand for `scope`. They go before a given node, or at the end."""
         self._scope, self._before, self.written = scope, before, []
