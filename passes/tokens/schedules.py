@@ -18,7 +18,7 @@ Counts = tuple[int, ...]
 
 _WORK_SHARES = (0.85, 0.76, 0.68, 0.61, 0.55, 0.49, 0.43, 0.37)
 # Damage grows with this power of the share of tokens that one merge takes, and with this of how far they have thinned.
-_SHARE_POWER, _THINNING_POWER = 2.0, 1.0
+_SHARE_POWER, _THINNING_POWER = 2.7, 2.3
 _MOST_LENGTHS = 100
 _RATES = np.geomspace(1e-4, 1e4, 400)
 # In the time of a dense layer's multiply-adds: attention's, the matching's in floats, and its passes over an element.
