@@ -15,6 +15,7 @@ _ALGORITHM = "edgecc.algorithm"
 _ORIGIN = "edgecc.origin"
 _SPARSITY = "edgecc.sparsity"
 _UNROUNDED = "edgecc.unrounded"
+_MATCHING = "edgecc.matching"
 
 
 def precision_of(node: ir.Node) -> Precision:
@@ -50,6 +51,15 @@ def gives_floats(node: ir.Node) -> bool:
 
 def set_gives_floats(node: ir.Node) -> None:
     node.metadata_props[_UNROUNDED] = "true"
+
+
+def is_matching(node: ir.Node) -> bool:
+    """Whether it picks tokens to merge. A tie that falls the other way there moves every output, but only a little."""
+    return _MATCHING in node.metadata_props
+
+
+def set_matching(node: ir.Node) -> None:
+    node.metadata_props[_MATCHING] = "true"
 
 
 def origin_of(node: ir.Node) -> str:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edgecc.graph.marks import set_matching
 from edgecc.graph.rewrites.tensor import Tensor, concat
 
 _LEAST_SQUARE = 1e-12
@@ -44,7 +45,9 @@ def merge(tokens: Tensor, sizes: Tensor, importance: Tensor, protected: Sequence
     losses = (1 - likeness.reduce("ReduceMax", [1]) / a_lengths) * importance.take(0, a)
     order, staying = _descending(losses.reshape(-1)), len(a) - count
     stayers, joiners = order.slice(0, 0, staying), order.slice(0, staying, len(a))
-    partners = _rows(likeness.op("ArgMax", axis=1, keepdims=0), joiners)
+    # Back in their own order, so that a near tie between two that stay cannot change the next merge's a's and b's.
+    stayers = _rows(stayers, _ascending(stayers)) if staying > 1 else stayers
+    partners = _rows(_marked(likeness.op("ArgMax", axis=1, keepdims=0)), joiners)
 
     # A product sums them, since onnxruntime's ScatterND has a race where two updates share a row.
     weights = _one_hot(partners, len(b)) * _rows(a_sizes, joiners).reshape(1, -1)
@@ -58,7 +61,7 @@ def merge(tokens: Tensor, sizes: Tensor, importance: Tensor, protected: Sequence
 
     firsts, a_places, b_places = np.split(np.arange(tokens.shape[0] - count), [len(apart), len(apart) + staying])
     constant = tokens.build.integers
-    ranks = _descending(-order.cast(np.float32))
+    ranks = _ascending(concat([stayers, joiners], 0))
     a_moves = _rows(concat([constant(a_places), _rows(constant(b_places), partners)], 0), ranks)
     places = concat([constant(firsts), a_moves, constant(b_places)], 0).take(0, np.argsort([*apart, *a, *b]))
     return Merge(gathered(tokens, a_tokens, means), gathered(sizes, a_sizes, b_totals), places)
@@ -74,7 +77,18 @@ def _rows(table: Tensor, indices: Tensor) -> Tensor:
 
 def _descending(numbers: Tensor) -> Tensor:
     """Their positions, from the largest's on."""
-    return numbers.build.emit("TopK", [numbers, numbers.build.integers([numbers.size])], 2, axis=0)[1]
+    return _marked(numbers.build.emit("TopK", [numbers, numbers.build.integers([numbers.size])], 2, axis=0)[1])
+
+
+def _ascending(indices: Tensor) -> Tensor:
+    """As floats, which every runtime can sort."""
+    return _descending(-indices.cast(np.float32))
+
+
+def _marked(decided: Tensor) -> Tensor:
+    if node := decided.value.producer():
+        set_matching(node)
+    return decided
 
 
 def _one_hot(indices: Tensor, depth: int) -> Tensor:

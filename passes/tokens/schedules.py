@@ -30,9 +30,9 @@ class _Path(NamedTuple):
     work: float
 
 
-def _damage_curve(stack: Stack, before: Array | int, after: Array | int) -> Array:
+def _damage_curve(stack: Stack, before: Array, after: Array) -> Array:
     """The damage of a merge between these lengths, at a block whose sensitivity is 1."""
-    return np.asarray((1 - after / before) ** _SHARE_POWER * (stack.tokens / before) ** _THINNING_POWER)
+    return np.asarray(np.maximum(1 - after / before, 0) ** _SHARE_POWER * (stack.tokens / before) ** _THINNING_POWER)
 
 
 def allot(stack: Stack, sensitivities: Mapping[int, float]) -> list[Counts]:

@@ -109,7 +109,7 @@ class _Shortener:
         rows = np.array([self._position(each, sequence) for each in stack.read])
         scores, last = queries.take(queries.rank - 2, rows).op("MatMul", keys), attention.scoring.outputs[0]
         for node in attention.between[:-1]:
-            operands = [scores if each is last else each and self._build.tensor(each) for each in node.inputs]
+            operands = [scores if each is last else self._build.tensor(each) if each else None for each in node.inputs]
             scores, last = self._build.emit(node.op_type, operands)[0], node.outputs[0]
         shares = _in_proportion(scores, sequence).op("Softmax", axis=scores.rank - 1)
         mean = shares.reshape(-1, sequence.length).reduce("ReduceMean", [0])

@@ -12,7 +12,8 @@ from edgecc.graph.values import constant_of, is_float32, name_of, shape_of
 
 from .axes import axis_after, integers_of, is_plain
 
-_FEWEST_TOKENS = 16
+# The matching holds positions in floats, and with more tokens than this fp16 would round them.
+_FEWEST_TOKENS, _MOST_TOKENS = 16, 4096
 # A slice of more than this share of the tokens is after the sequence, and not after a token with a role of its own.
 _MOST_READ_SHARE = 1 / 8
 
@@ -69,7 +70,7 @@ def stacks_of(model: ir.Model) -> Iterator[Stack]:
     """With a batch of one only, since each sample would merge its own tokens."""
     nodes = list(model.graph)
     attentions = {node: found for node in nodes if (found := attention_of(node)) and found.mixing is node}
-    joins = {found[0]: (each, found[1]) for each in attentions.values() if (found := _join_after(each, nodes))}
+    joins = {pair[0]: (each, pair[1]) for each in attentions.values() if (pair := _join_after(each, nodes))}
     taken: set[ir.Node] = set()
     for join, (_, start) in joins.items():
         if join in taken:
@@ -91,7 +92,7 @@ def _join_after(attention: Attention, nodes: list[ir.Node]) -> tuple[ir.Node, ir
         if node.op_type == "Add" and shortcut is not None and shortcut.shape and shortcut.shape.is_static():
             shape = shape_of(shortcut)
             is_stream = is_float32(shortcut) and shape[-2:-1] == (tokens,) and prod(shape[:-2]) == 1
-            fits = is_stream and shortcut.shape == node.outputs[0].shape and tokens >= _FEWEST_TOKENS
+            fits = is_stream and shortcut.shape == node.outputs[0].shape and _FEWEST_TOKENS <= tokens <= _MOST_TOKENS
             return (node, shortcut) if fits else None
         reached.update(node.outputs)
     return None
