@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from ...arrays import Feed
 from ...errors import LoweringError, UnverifiedError
-from ...graph.marks import precision_of
+from ...graph.marks import is_matching, precision_of
 from ...graph.reference import Reference
 from ...graph.values import name_of
 from ...precision import Precision
@@ -72,14 +72,19 @@ def check_outputs(
             f"{subject} cannot be checked: the model's output {blank[0]!r} is NaN on every input that was tried",
             "Give samples on which the model works, with --data.",
         )
-    if is_within(errors, tolerances := whole.capped_tolerances_for(errors)):
+    # Tokens that are matched another way drift far enough to excuse a fault, but not in pieces, which match alike.
+    has_matching = rerun is not None and any(map(is_matching, model.graph))
+    tolerances = dict.fromkeys(errors, stated) if has_matching else whole.capped_tolerances_for(errors)
+    if is_within(errors, tolerances):
         return _agreement(errors, tolerances)
     for cuts, computed in ((each, rerun(pieces.tapped(model, each))) for each in pieces.cuttings(model) if rerun):
         agreement = _check_pieces(model, subject, cuts, feeds, computed, stated)
         apart = whole.errors(actual, computed)
-        # The two are nearly always the same to the bit. If not, single elements may drift freely, but not the mean.
+        # The two are nearly always the same to the bit. If not, single elements may drift freely, but not the mean,
+        # unless the two may have matched their tokens differently.
         drifts = whole.tolerances_for(apart)
-        if is_within(apart, capped(drifts) | {each: drifts[each] for each in drifts if each.unit == "range"}):
+        free = {each: drift for each, drift in drifts.items() if each.unit == "range" or has_matching}
+        if is_within(apart, capped(drifts) | free):
             return agreement
     raise _complaint(subject, errors, capped(whole.tolerances_for(errors)), lambda name: f"output {name!r}")
 

@@ -8,6 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ...arrays import Array, Feed
+from ...graph.marks import is_matching
 from ...graph.reference import Reference
 from ...graph.values import name_of
 from .perturbation import perturbed
@@ -116,7 +117,8 @@ def jumping_outputs(model: ir.Model) -> set[str]:
     for node in model.graph:
         if node.op_type in _WEIGHTED or drifting.intersection(node.inputs):
             drifting.update(node.outputs)
-    return outputs_after(model, {node for node in model.graph if jumps(node) and drifting.intersection(node.inputs)})
+    decisions = (node for node in model.graph if jumps(node) and not is_matching(node))
+    return outputs_after(model, {node for node in decisions if drifting.intersection(node.inputs)})
 
 
 def outputs_after(model: ir.Model, nodes: Set[ir.Node]) -> set[str]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ...graph.marks import precision_of
+from ...graph.marks import is_matching, precision_of
 from ...graph.values import constant_of, is_stored, new_constant
 from ...precision import Precision
 
@@ -70,6 +70,8 @@ def perturbed(model: ir.Model, strength: float) -> ir.Model:
         if node.op_type == "QuantizeLinear":
             if not keeps_scale(node):
                 perturb(node, 0)
+        elif is_matching(node):
+            continue  # Only the noise of what it reads may tip a tie, so in a piece, which is given that, none falls.
         elif node.op_type not in EXACT and not precision_of(node).is_static:
             for index, value in enumerate(node.inputs):
                 if value is not None and value.dtype == ir.DataType.FLOAT and not is_stored(value):
