@@ -4,6 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ..arrays import Array
+from ..base.parallel import in_parallel
 from ..graph.layers import layers_of
 from ..graph.ports import ports_of
 from ..graph.reference import Reference
@@ -20,7 +21,8 @@ def answers_of(model: ir.Model, reference: Reference, samples: Samples) -> Array
     name = next((port.name for port in vectors if sum(size > 1 for size in port.shape) <= 1), None)
     if name is None or len(samples) * sum(layer.shape.macs for layer in layers_of(model)) > _MOST_MACS:
         return None
-    scores = np.stack([reference.run(feed)[name].ravel() for feed in track(samples, "Sorting the samples")])
+    answers = in_parallel(reference.run, track(samples, "Sorting the samples"))
+    scores = np.stack([outputs[name].ravel() for outputs in answers])
     if scores.shape[1] > 1:
         return np.asarray(scores.argmax(axis=1))
     if scores.dtype.kind != "f":

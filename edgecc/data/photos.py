@@ -16,6 +16,7 @@ from PIL import Image, ImageOps
 
 from ..arrays import Feed
 from ..base.memo import Memo
+from ..base.parallel import in_parallel
 from ..errors import InputError
 from ..graph.ports import Port
 from . import pixels
@@ -90,7 +91,7 @@ class Album:
             following = bisect_right(self.paths, path)
             paths = [path, *self.paths[following : following + _DIGESTS_AT_ONCE - 1]]
             memo = Memo.of(map(_file_digest, paths)).within("pixels", str(self.how))
-            found = memo.recall(lambda: [_pixel_digest(self.shrunk(each)).hex() for each in paths])
+            found = memo.recall(lambda: list(in_parallel(lambda each: _pixel_digest(self.shrunk(each)).hex(), paths)))
             self._digests.update(zip(paths, found, strict=True))
         return bytes.fromhex(self._digests[path])
 

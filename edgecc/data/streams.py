@@ -15,6 +15,7 @@ import numpy as np
 from ..arrays import Array, Feed
 from ..base.integers import ceil_div
 from ..base.options import Options
+from ..base.parallel import in_parallel
 from ..base.text import plural
 from ..errors import InputError
 from ..graph.layers import layers_of
@@ -80,7 +81,7 @@ class StreamStep:
 
 
 def replayed(
-    samples: Samples, step: StepFunction, description: str | None, without: Collection[str] = ()
+    samples: Samples, step: StepFunction, description: str | None, without: Collection[str] = (), threads: int = 1
 ) -> Iterator[Feed]:
     """Each sample's outputs, `without` some. A step's come from running its stream on the states that `step` gives."""
 
@@ -91,8 +92,12 @@ def replayed(
     for record in samples.records:
         if isinstance(record, StreamStep):
             wanted.setdefault(record.stream, set()).add(record.position)
+    records = track(samples.records, description) if description else samples.records
+    if not wanted:
+        yield from map(kept, in_parallel(step, (record.feed() for record in records), threads))
+        return
     outputs: dict[Stream, dict[int, Feed]] = {}
-    for record in track(samples.records, description) if description else samples.records:
+    for record in records:
         if not isinstance(record, StreamStep):
             yield kept(step(record.feed()))
             continue

@@ -14,6 +14,8 @@ from .policy import Policy
 
 # The audit samples will disagree a little with the select samples, so the search aims below the floor.
 _AIM = 0.75
+# The ninth decile of the difference between two independent readings.
+_ERRORS_OF_MARGIN = 1.28 * 2**0.5
 _FIRST_DAMAGE_PER_POINT = 0.02
 # Damage is estimated before recovery, and --train mends several times more of it than the short distillation does.
 _TRAINED_REACH = 4.0
@@ -61,9 +63,12 @@ class Attempts:
     def known(self, plan: Plan) -> Attempt | None:
         return next((each for each in self._planned if each.plan.settings == plan.settings), None)
 
-    def allowance(self, curve: DropCurve) -> float:
-        """The damage that is expected to cost a little less than the accuracy floor allows."""
-        aim = _AIM * self._max_drop
+    def allowance(self, curve: DropCurve, doubt: float = 0.0) -> float:
+        """The damage that is expected to cost a little less than the accuracy floor allows.
+
+        `doubt` is a drop's standard error as a share of itself. With it, the audit refuses about one such plan in ten.
+        """
+        aim = min(_AIM, 1 / (1 + _ERRORS_OF_MARGIN * doubt)) * self._max_drop
         return curve.damage_for(aim) if curve.points else _FIRST_DAMAGE_PER_POINT * self.reach * aim
 
     def real_price(self, plan: Plan) -> Price:

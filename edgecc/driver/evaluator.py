@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -28,6 +27,7 @@ from ..transport.protocol import Setting, Transport
 from .attempt import Attempt
 from .job import Job
 from .policy import Policy
+from .scoring_threads import on_idle_runner, scoring_threads
 from .source_outputs import SourceOutputs
 from .verification.agreement import with_numbers
 from .verification.lowering import check_lowering, check_on_device
@@ -104,8 +104,10 @@ class Evaluator:
 
     def _pairs(self, attempt: Attempt, samples: Samples, description: str, runner: Runner | None = None) -> Pairs:
         job = self._job
-        step = partial(self._adapter(attempt).run, runner or scoring_runner(attempt.model, job.backend, attempt.path))
-        actual = replayed(samples, step, description, unjudged_states(job.source.model.graph, samples))
+        threads = 1 if runner else scoring_threads(job.float_model, samples)
+        runners = (runner or scoring_runner(attempt.model, job.backend, attempt.path) for _ in range(threads))
+        step = on_idle_runner(self._adapter(attempt).run, runners)
+        actual = replayed(samples, step, description, unjudged_states(job.source.model.graph, samples), threads)
         return zip(self._source_outputs.on(samples), actual, strict=True)
 
     def _adapter(self, attempt: Attempt) -> Adapter:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..arrays import Feed
 from ..base.memo import Memo
+from ..base.parallel import in_parallel
 from ..data.samples import Samples, content_of
 from ..graph.ports import ports_of
 from ..graph.reference import Reference
@@ -15,6 +16,7 @@ from ..progress import track
 from ..quality.streamed import unjudged_states
 from .job import Job
 from .policy import Policy
+from .scoring_threads import scoring_threads
 
 _MOST_KEPT_BYTES = 256 * 2**20
 
@@ -34,15 +36,19 @@ class SourceOutputs:
         ports = [port for port in ports_of(job.source.model.graph.outputs) if port.name not in unjudged]
         sizes = [math.prod(port.shape) * np.dtype(port.dtype).itemsize for port in ports]
 
+        threads = scoring_threads(job.float_model, samples)
+
         def run(feed: Feed) -> Feed:
             return {name: array for name, array in source.run(feed).items() if name not in unjudged}
 
         if len(samples) * sum(map(abs, sizes)) > _MOST_KEPT_BYTES:
-            return map(run, samples)
+            return in_parallel(run, samples, threads)
         if samples not in self._kept:
             memo = Memo() if samples.seeded else job.source.memo.reading(content_of(samples))
             memo = memo.within("source outputs", sorted(unjudged))
-            self._kept[samples] = memo.recall(lambda: [*map(run, track(samples, "Running the source"))])
+            self._kept[samples] = memo.recall(
+                lambda: [*in_parallel(run, track(samples, "Running the source"), threads)]
+            )
         return self._kept[samples]
 
     @cached_property

@@ -12,6 +12,7 @@ from ..base.options import Effort
 from ..search.choices import Choice, Kind, Plan, Setting, Variable
 from ..search.curve import DropCurve
 from ..search.prices import Price
+from ..search.proposals import STRUCTURAL
 from ..search.solver import Goal
 from .attempt import Attempt
 from .attempts import Attempts
@@ -23,6 +24,10 @@ _HALVING_BUILDS = {Effort.QUICK: 4, Effort.NORMAL: 4, Effort.THOROUGH: 8}
 _FIRST_BUILDS, _LATER_BUILDS, _CUT_DOWN_BUILDS = 3, 2, 2
 _WORTHWHILE_GAIN, _MUCH_GAIN = 1.05, 1.25
 _WORTHWHILE_SHRINKING = 1.1
+# From this size on, a structural build takes minutes. A second must then promise this gain over the first.
+_SLOW_MACS, _GAIN_WORTH_MINUTES = 2e8, 1.15
+# A wider interval than this is a guard's, and no standard error.
+_MOST_DOUBT = 0.35
 _PRECISION: Kinds = (Kind.PRECISION,)
 _ALGORITHM: Kinds = (Kind.ALGORITHM,)
 _LEAST_RETREAT, _MOST_RETREAT = 0.7, 0.1
@@ -38,6 +43,7 @@ class FloorSearch:
     def __init__(self, policy: Policy, planner: Planner, attempts: Attempts, start: Attempt) -> None:
         self._policy, self._planner, self._attempts = policy, planner, attempts
         self._best, self._tried = start, list[Attempt]()
+        self._builds_slowly = start.footprint.macs >= _SLOW_MACS and policy.effort is not Effort.THOROUGH
         missed = Price(*(amount > ceiling for amount, ceiling in zip(start.price, planner.ceilings, strict=True)))
         self._weights = Price(*map(float, missed)) if any(missed) else Price(ms=1.0)
         self._cost = Goal(Price(), planner.ceilings).excess if any(missed) else lambda price: price.ms
@@ -102,17 +108,26 @@ class FloorSearch:
     def _bracket(self, kinds: Kinds, most_builds: int) -> None:
         """Close in on the floor from both sides."""
         for _ in range(most_builds):
-            if not any(self._try(kinds, self._plan(kinds, allowance)) for allowance in self._allowances()):
+            allowances = filter(self._may_pay, self._allowances(kinds))
+            if not any(self._try(kinds, self._plan(kinds, allowance)) for allowance in allowances):
                 return
 
-    def _allowances(self) -> list[float]:
+    def _may_pay(self, allowance: float) -> bool:
+        """Whether a second slow build is worth planning. A rough plan tells, without the trials of a real one."""
+        best = self._best
+        if not (self._builds_slowly and self._policy.wants_speed and best.plan.of_kind(*STRUCTURAL)):
+            return True
+        now, then = self._planner.frontier([best.plan.damage, allowance])
+        return _GAIN_WORTH_MINUTES * then.ms <= now.ms
+
+    def _allowances(self, kinds: Kinds) -> list[float]:
         """The damage to plan for next, and a bolder one in case that buys nothing and the curve may be wrong."""
         barred = self._planner.barred
         known = [each for each in self._tried if not barred & each.plan.settings]
         curve = DropCurve()
         for each in known:
             curve.add(each.plan.damage, each.high_drop)
-        allowance, safe = self._attempts.allowance(curve), self._best.plan.damage
+        allowance, safe = self._attempts.allowance(curve, self._doubt(kinds)), self._best.plan.damage
         failures = [each.plan.damage for each in known if not self._attempts.within_floor(each)]
         if not (failures := [damage for damage in failures if damage > safe]):
             # A drop that is mostly the doubt of a few samples does not grow with damage.
@@ -124,6 +139,13 @@ class FloorSearch:
         least = max(_MOST_RETREAT * unsafe, middle if unsafe > _WIDE * safe else 0.0)
         allowance = min(max(allowance, least), max(_LEAST_RETREAT ** len(failures) * unsafe, middle))
         return [allowance, math.sqrt(allowance * unsafe)] if unsafe > _WIDE * allowance else [allowance]
+
+    def _doubt(self, kinds: Kinds) -> float:
+        """How far the audit may stray from the select samples, where a refusal would waste a slow build."""
+        accuracy = self._best.accuracy
+        if not self._builds_slowly or Kind.FORM not in kinds or accuracy is None or accuracy.high <= 0:
+            return 0.0
+        return min(1 - accuracy.drop / accuracy.high, _MOST_DOUBT)
 
     def _isolate_culprits(self, failed: Plan) -> None:
         """The drop is a cliff, so a few regions are to blame. Halve the suspects, and keep each half that passes."""
@@ -144,7 +166,7 @@ class FloorSearch:
     def _shrink(self, kinds: Kinds) -> None:
         """Narrow the weights that cost no time either way, such as an embedding table's."""
         best = self._best
-        damage = max(self._allowances()[0], best.plan.damage / _LEAST_RETREAT)
+        damage = max(self._allowances(_PRECISION)[0], best.plan.damage / _LEAST_RETREAT)
         plan = self._planner.smallest_as_fast(kinds, best.plan, damage)
         before, after = (self._planner.price(kinds, each).size_bytes for each in (best.plan, plan))
         if _WORTHWHILE_SHRINKING * after < before:

@@ -19,6 +19,7 @@ from ..search.statistics.observation import LayerStatistics
 from ..search.statistics.patches import PatchMoments
 from ..search.study import Study
 from ..search.technique import FormTechnique
+from ..search.trials import spread_over
 from .solve import bias_step, weight_step
 from .targets import Example, Target
 from .walk import ROWS_PER_INPUT, Walk
@@ -69,6 +70,7 @@ class Refit(ir.passes.InPlacePass):
                 technique.factorise(table_problem(study, table), form).replace(node)
         affected -= {name_of(node) for node in model.graph if sparsity_of(node)}  # Least squares would fill them in.
         if layers := [layer for layer in layers_of(model) if layer.name in affected]:
+            study.probe.forget()
             with torch.no_grad():
                 self._refit_all(Walk(study, model, changed, self._expected_damage), layers)
         return ir.passes.PassResult(model, bool(affected))
@@ -77,20 +79,23 @@ class Refit(ir.passes.InPlacePass):
         """A layer that needs no form keeps its new weights only if the damage at the outputs does not rise.
 
         Nearer to the source's values is not always better: a model trained to do without a block shrugs off its loss,
-        and is harmed by a clumsy attempt to make up for it.
+        and is harmed by a clumsy attempt to make up for it. In a deep model, a verdict stands for the next few layers.
         """
-        damage = None
-        for layer in track([layer for layer in layers if walk.knows(layer)], "Refitting layers"):
-            target, problem, examples = self._problem(layer, walk)
-            if layer.name in self._forms:
-                self._install(layer, target, problem, examples)
+        layers = [layer for layer in layers if walk.knows(layer)]
+        checked = set(spread_over([layer.name for layer in layers if layer.name not in self._forms]))
+        damage, helps = None, True
+        for layer in track(layers, "Refitting layers"):
+            if layer.name in checked:
+                fitting = self._problem(layer, walk)
+                before = walk.damage() if damage is None else damage
+                self._install(layer, *fitting)
+                del fitting
+                if not (helps := (damage := walk.damage()) <= before * (1 + _NOISE_IN_DAMAGE)):
+                    set_weights(layer.node, layer.weight, layer.bias)
+                    damage = before
+            elif helps or layer.name in self._forms:
+                self._install(layer, *self._problem(layer, walk))
                 damage = None
-                continue
-            before = walk.damage() if damage is None else damage
-            self._install(layer, target, problem, examples)
-            if not (damage := walk.damage()) <= before * (1 + _NOISE_IN_DAMAGE):
-                set_weights(layer.node, layer.weight, layer.bias)
-                damage = before
 
     def _install(self, layer: Layer, target: Target, problem: LayerProblem, examples: Sequence[Example]) -> None:
         fitted, weight = None, problem.weight

@@ -33,6 +33,8 @@ _FRONTIER_BYTES = 3 * 2**29
 _HELD_OUT_SHARE = 1 / 12
 _MOST_HELD_OUT = 64
 _HELD_OUT_BYTES = 2**27
+# The samples that damage is measured on may take this share of the room again.
+_HELD_OUT_ROOM = 1 / 2
 
 
 class Walk:
@@ -62,6 +64,8 @@ class Walk:
         unchanged = {node.name for node in model.graph} - set(changed)
         self._parting = next(node for node in self._source.nodes if node.name not in unchanged)
         self._fit, self._held_out = (_Party(each, batch_size, self._set_out) for each in (fit, held_out))
+        room = min((self._room[layer.name] for layer in layers if layer.name not in unchanged), default=len(held_out))
+        self._judged = min(len(study.probe.samples), room * _HELD_OUT_ROOM + 1)
         self._answers: list[dict[str, Tensor]] = []
 
     def knows(self, layer: Layer) -> bool:
@@ -78,16 +82,16 @@ class Walk:
         needed = max(_FEWEST_SAMPLES, rows / min(layer.shape.positions, _POSITIONS_THAT_COUNT))
         samples = min(needed, self._room[target.source.name])
         self._fit.admit(samples)
-        self._held_out.admit(max(samples * _HELD_OUT_SHARE, len(self._study.probe.samples)))
+        self._held_out.admit(max(samples * _HELD_OUT_SHARE, self._judged))
         fit, held_out = (self._examples(party, layer, target, live) for party in (self._fit, self._held_out))
         # Solving holds several copies of these, and a layer with large outputs has positions enough in a few.
         batches = math.ceil(_HELD_OUT_BYTES / bytes_of(layer.node.outputs) / self._held_out.batch_size)
         return target, self._fit.size, fit, list(islice(held_out, batches))
 
     def damage(self) -> float:
-        """The compressed model's damage as it now stands, on as many held-out samples as a trial takes."""
+        """The compressed model's damage as it now stands, on as many held-out samples as a trial takes, if they fit."""
         self._graph = TorchGraph(self._model, borrow=self._graph)
-        batches = self._held_out.frontiers[: math.ceil(len(self._study.probe.samples) / self._held_out.batch_size)]
+        batches = self._held_out.frontiers[: math.ceil(self._judged / self._held_out.batch_size)]
         self._answers = self._answers or [theirs.outputs(self._study.probe.graph) for theirs, _ in batches]
         return sum(
             float(damage(self._study.objective, answer, ours.outputs(self._graph)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import torch
@@ -13,6 +13,7 @@ from ..base.options import Effort
 from ..graph.in_torch.graph import Hook, TorchGraph, as_tensor, sample_bytes
 from ..graph.values import name_of
 from ..quality.metric import damage
+from .frontier import bytes_of
 from .workload import work_of
 
 if TYPE_CHECKING:
@@ -56,36 +57,41 @@ class Probe:
         """
         graph = self.graph if model is None else TorchGraph(model, borrow=self.graph)
         total = 0.0
-        batches = self.activations(self._unchanged(graph, start))
+        batches = self._activations(self._unchanged(graph, start))
         for feeds, known, source in zip(self._feeds, batches, self._outputs, strict=True):
             outputs = graph.run(feeds | known, hook=hook)
             total += float(damage(self._objective, source, outputs)) * len(next(iter(feeds.values())))
         return total / len(self.samples)
 
-    @torch.no_grad()
-    def activations(self, names: Sequence[str]) -> list[dict[str, Tensor]]:
-        """The source's values of these names, batch by batch. They are shared: never write to them."""
-        if missing := [name for name in names if name not in self._cache]:
-            batches = [
-                self.graph.run(feeds | {name: cached[index] for name, cached in self._cache.items()}, missing)
-                for index, feeds in enumerate(self._feeds)
-            ]
-            self._cache.update({name: [batch[name] for batch in batches] for name in missing})
+    def forget(self) -> None:
+        """Free the activations that trials have kept, before a stage that needs the memory."""
+        self._cache.clear()
+
+    def _activations(self, values: Sequence[ir.Value]) -> Iterator[dict[str, Tensor]]:
+        """The source's, batch by batch. They are shared: never write to them. Large ones are never all held at once."""
+        names = [name_of(value) for value in values]
+        batches = (
+            self.graph.run(feeds | {name: cached[index] for name, cached in self._cache.items()}, names)
+            for index, feeds in enumerate(self._feeds)
+        )
+        if len(self.samples) * bytes_of(values) > _CACHE_BYTES:
+            return batches
+        found = list(batches)
         for name in names:
+            self._cache[name] = [batch[name] for batch in found]
             self._cache.move_to_end(name)
-        found = [{name: self._cache[name][index] for name in names} for index in range(len(self._feeds))]
         while sum(batch.nbytes for cached in self._cache.values() for batch in cached) > _CACHE_BYTES:
             self._cache.popitem(last=False)
-        return found
+        return iter(found)
 
-    def _unchanged(self, graph: TorchGraph, start: str | None) -> list[str]:
+    def _unchanged(self, graph: TorchGraph, start: str | None) -> list[ir.Value]:
         """The values that the source computes before `start`, and that the rest of `graph` reads."""
         if start is None:
             return []
         before = self.graph.nodes[: [node.name for node in self.graph.nodes].index(start)]
-        earlier = {name_of(value) for node in before for value in node.outputs if self.graph.is_sampled(value)}
-        read = [value.name for node in graph.nodes_for(graph.outputs, earlier) for value in node.inputs if value]
-        return sorted(earlier.intersection([*read, *graph.outputs]))
+        earlier = {name_of(value): value for node in before for value in node.outputs if self.graph.is_sampled(value)}
+        read = {name_of(value) for node in graph.nodes_for(graph.outputs, earlier) for value in node.inputs if value}
+        return [value for name, value in earlier.items() if name in read or name in graph.outputs]
 
 
 def _sample_count(study: Study) -> int:

@@ -12,6 +12,7 @@ from ..progress import stage, track
 from .choices import Choice, Form, Kind, Plan, Variable
 from .study import Study
 from .technique import AlgorithmTechnique, FormTechnique, Technique
+from .trials import MOST_TRIALS
 
 STRUCTURAL = (Kind.BLOCK, Kind.WIDTH, Kind.RESOLUTION, Kind.FORM, Kind.TOKENS)
 SPARSE = "sparse"
@@ -70,7 +71,10 @@ class Proposals:
             return [choice for each in techniques for choice in each.propose_algorithms()]
 
     def try_out(self, plan: Plan) -> bool:
-        """Measure the plan's structural choices that have only been estimated. Returns whether there were any."""
+        """Measure the plan's structural choices that have only been estimated, or the worst of very many.
+
+        Returns whether there were any.
+        """
         untried = [
             choice
             for choice in plan.of_kind(*STRUCTURAL)
@@ -78,6 +82,7 @@ class Proposals:
         ]
         if not untried:
             return False
+        untried = sorted(untried, key=lambda choice: -choice.damage)[:MOST_TRIALS]
         order = {node.name: index for index, node in enumerate(self._study.model.graph)}
         untried.sort(key=lambda choice: order.get(choice.variable.name, 0))  # front to back, as the probe caches
         # A choice that is all but free says little about the rest of its curve.

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Literal
 
 from ..base.memo import Memo
 from ..base.options import Effort
+from ..base.parallel import cores
 from ..data.samples import Samples, content_of
 from ..precision import Precision
 
@@ -51,7 +52,9 @@ class Study:
         if self.samples.seeded:
             return Memo()
         memo = self.memos.get(self.model, Memo()).reading(content_of(self.samples))
-        return memo.within(type(self.objective).__name__, getattr(self.objective, "name", ""), self.effort, self.seed)
+        objective = type(self.objective).__name__, getattr(self.objective, "name", "")
+        # torch splits its sums among the cores, which shows in their last bits.
+        return memo.within(objective, self.effort, self.seed, cores())
 
     @cached_property
     def statistics(self) -> Mapping[str, LayerStatistics]:

@@ -19,3 +19,8 @@ def has_fast_bfloat16() -> bool:
     """Whether this CPU multiplies bfloat16 in hardware. Elsewhere it is slower than float32."""
     capabilities = torch.cpu.get_capabilities()
     return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+
+
+def has_fast_int8() -> bool:
+    """Whether torch multiplies 8-bit matrices in oneDNN. Elsewhere it uses a plain loop."""
+    return bool(torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("avx512_vnni"))  # type: ignore[no-untyped-call]

@@ -17,11 +17,10 @@ from edgecc.progress import track
 from edgecc.search.choices import Choice, Drop, Kind, Variable
 from edgecc.search.probe import Probe
 from edgecc.search.study import Study
+from edgecc.search.trials import MOST_TRIALS
 
 from .merge import MergeLinearLayers, pairs_of
 
-# Each costs two trials, and an unrolled recurrence has a sum at every step.
-_MOST_BLOCKS = 64
 # Adding the mean costs a pass over the tensor, so it must take away this much of the damage.
 _WORTHWHILE_GAIN = 0.2
 _HOPELESS = 1e9
@@ -49,7 +48,7 @@ class DropBlocks:
         yield from self._propose_merges()
         frozen = self._study.frozen
         blocks = [block for block in blocks_of(self._study.model) if frozen.isdisjoint([block.join, *block.branch])]
-        heaviest = set(sorted(blocks, key=lambda block: -block.macs)[:_MOST_BLOCKS])
+        heaviest = set(sorted(blocks, key=lambda block: -block.macs)[:MOST_TRIALS])
         blocks = [block for block in blocks if block in heaviest]
         memo = self._study.memo.within(self.name, [block.join for block in blocks])
         means = memo.recall(lambda: self._means(blocks)) if blocks else {}

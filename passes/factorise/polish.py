@@ -20,7 +20,7 @@ Parts = Sequence[Tensor]
 Preconditioner = Callable[[Parts], Parts]
 
 _HISTORY = 10
-_ROUNDS_PER_PRECONDITIONER = 5
+_ROUNDS_PER_PRECONDITIONER, _ROUNDS_PER_SCALE = 8, 4
 _SHORTENINGS = 4
 _EXACT = 1e-10
 
@@ -65,7 +65,8 @@ def polish(structure: Structure, start: Parts, rounds: int) -> tuple[Parts, floa
             break
         if index % _ROUNDS_PER_PRECONDITIONER == 0:
             precondition = structure.preconditioner(split(point))
-        if history:
+        # Finding the scale costs as much as the step, and it soon settles.
+        if history and (index < _ROUNDS_PER_SCALE or index % _ROUNDS_PER_SCALE == 0):
             _, change, curvature = history[-1]
             if (length := float(change @ _joined(precondition(split(change))))) > 0:
                 scale = curvature / length

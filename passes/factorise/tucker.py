@@ -43,6 +43,7 @@ class FactorizeTucker(PolishedTechnique[Tucker]):
     """
 
     name = "tucker"
+    opt_in = True
 
     def closed_errors(self, whitened: Whitened) -> Mapping[Tucker, float]:
         step, shape = self.study.channel_step, whitened.shape

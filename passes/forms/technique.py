@@ -16,6 +16,7 @@ from edgecc.search.choices import Choice, Form, Kind, Variable
 from edgecc.search.fitting.problem import Fitted, LayerProblem, seeded_weight, with_form
 from edgecc.search.statistics.observation import LayerStatistics
 from edgecc.search.study import Study
+from edgecc.search.trials import spread_over
 
 F = TypeVar("F", bound=Form)
 T = TypeVar("T")
@@ -42,6 +43,8 @@ class LayerTechnique(ABC, Generic[F]):
         self.carried: dict[str, Any] = {}
         """By layer name, whatever one fit leaves for the next to start from. Nothing else may pass between fits."""
         self._memos: dict[str, Memo] = {}
+        self._last_scale: float | None = None
+        self._unmeasured: set[str] = set()
 
     @abstractmethod
     def suits(self, shape: LayerShape) -> bool:
@@ -57,13 +60,18 @@ class LayerTechnique(ABC, Generic[F]):
 
     def propose(self) -> Iterator[Choice]:
         layers = [layer for layer in self._layers.values() if layer.shape.groups == 1 and self.suits(layer.shape)]
+        layers = [each for each in layers if each.name not in self.study.frozen and each.name in self.study.statistics]
+        unscaled = [layer.name for layer in layers if self.study.statistics[layer.name] not in _scales]
+        self._unmeasured = set(unscaled) - set(spread_over(unscaled))
         for layer in track(layers, f"Proposing {self.name} forms"):
-            if layer.name not in self.study.frozen and layer.name in self.study.statistics:
-                yield from self.choices(layer, self.problem(layer))
+            yield from self.choices(layer, self.problem(layer))
 
     def choices(self, layer: Layer, problem: LayerProblem) -> list[Choice]:
-        """The estimates, scaled by one measurement: statistics rank errors better than they size them."""
-        known = _scales.get(problem.statistics)
+        """The estimates, scaled by one measurement: statistics rank errors better than they size them.
+
+        In a deep model, some layers take the scale of the one before.
+        """
+        known = _scales.get(problem.statistics, self._last_scale if layer.name in self._unmeasured else None)
 
         def estimated() -> tuple[dict[F, float], float | None]:
             damages = dict(self.estimate(problem))
@@ -74,11 +82,10 @@ class LayerTechnique(ABC, Generic[F]):
         damages, found = self._step(layer.name, ("estimate", known is None), estimated)
         if found is not None:
             _scales[problem.statistics] = found
-        variable = Variable(Kind.FORM, layer.name)
-        return [
-            Choice(variable, self.name, form, max(damage, 0.0) * _scales[problem.statistics])
-            for form, damage in damages.items()
-        ]
+        if (scale := known if found is None else found) is None:
+            return []
+        self._last_scale, variable = scale, Variable(Kind.FORM, layer.name)
+        return [Choice(variable, self.name, form, max(damage, 0.0) * scale) for form, damage in damages.items()]
 
     def _scale(self, layer: Layer, problem: LayerProblem, form: F) -> float:
         fitted, statistics = self.fit(problem, form, rounds=0), problem.statistics

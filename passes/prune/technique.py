@@ -22,6 +22,7 @@ from edgecc.search.choices import Choice, Cut, Kind, Variable, Width
 from edgecc.search.statistics.observation import LayerStatistics
 from edgecc.search.study import Study
 from edgecc.search.technique import Pruner
+from edgecc.search.trials import spread_over
 
 from .criteria import CRITERIA, Writer
 from .members import Members, places_among
@@ -58,6 +59,7 @@ class PruneChannels:
         self._orders: dict[str, Array] = {}
 
     def propose(self) -> Iterator[Choice]:
+        measured, scale = {group.name for group in spread_over(self._channels.groups)}, None
         for group in track(self._channels.groups, "Ranking channels"):
             members = Members.of(self._channels, group)
             writers = members.writers(self._layers)
@@ -71,7 +73,8 @@ class PruneChannels:
                 Choice(variable, self.name, self._width(group, kept), float(damages[len(group) - kept - 1]))
                 for kept in _widths(damages, step)
             ]
-            scale = self._calibration(choices, float(damages[-1]))
+            if scale is None or scale == _HOPELESS or group.name in measured:
+                scale = self._calibration(choices, float(damages[-1]))
             yield from (choice.with_damage(scale * choice.damage) for choice in choices)
 
     def _ranking(self, writers: Sequence[Writer], readers: Sequence[Reader]) -> tuple[Array, Array]:

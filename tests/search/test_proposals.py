@@ -18,7 +18,7 @@ def asked(monkeypatch):
 
 def test_opt_in_techniques_do_not_compete_by_default(asked):
     Proposals(STUDY, None).choices([Kind.FORM])
-    assert "cp" in asked and not {"fire", "transfer"} & set(asked)
+    assert "cp" in asked and not {"fire", "transfer", "tucker"} & set(asked)
 
 
 def test_an_opt_in_technique_competes_when_it_is_named(asked):

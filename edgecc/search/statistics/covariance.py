@@ -99,7 +99,11 @@ class FullCovariance(Covariance):
         return product(weight, self.matrix).reshape(weight.shape)
 
     def solve(self, weight: Tensor, damping: float = 0.0) -> Tensor:
-        return torch.cholesky_solve(weight.mT, cholesky(damped(self.matrix, damping))).mT.reshape(weight.shape)
+        # Two triangular solves take half as long as `cholesky_solve`.
+        root = cholesky(damped(self.matrix, damping))
+        half = torch.linalg.solve_triangular(root, weight.mT, upper=False)
+        solved: Tensor = torch.linalg.solve_triangular(root.mT, half, upper=True)
+        return solved.mT.reshape(weight.shape)
 
     def among(self, indices: Tensor) -> Tensor:
         return self.matrix[:, indices][:, :, indices]

@@ -11,7 +11,11 @@ LEAST_SQUARE = _LARGEST**-2
 
 
 def is_moderate(values: Tensor | Array) -> bool:
-    return 0 in values.shape or bool(values.min() >= -_LARGEST and values.max() <= _LARGEST)
+    if 0 in values.shape:
+        return True
+    # Unlike `amin`, torch's `min` first copies a tensor that is channels-last.
+    least, most = (values.amin(), values.amax()) if isinstance(values, Tensor) else (values.min(), values.max())
+    return bool(least >= -_LARGEST and most <= _LARGEST)
 
 
 def finite(values: Tensor) -> Tensor:

@@ -10,11 +10,11 @@ from ...graph.in_torch.products import product
 from ...graph.layers import LayerShape
 from .covariance import WIDEST_FULL, Covariance, sampled, shrinkage, shrunk
 from .finite import LEAST_SQUARE, finite
+from .gram import Columns, mirror_lower, suits_int8
 
 _MOST_SAMPLED_NUMBERS = 2**27
 _FEWEST_ROWS = 8192
-_ROWS_PER_PRODUCT = 1024
-_BLOCK = 384
+_ROWS_PER_PRODUCT = 1536
 _LEAST_VARYING_SHARE = 1e-4
 _MOST_INPUTS_PER_ROW = 8
 
@@ -121,8 +121,7 @@ class PatchMoments:
             self._kept = []
             return sampled(rows, self._shape.taps, caution)
         matrix, self._products = self._products, torch.zeros(())
-        for start in range(_BLOCK, self._width, _BLOCK):
-            matrix[:, :start, start : start + _BLOCK] = matrix[:, start : start + _BLOCK, :start].mT
+        mirror_lower(matrix)
         squares = matrix.diagonal(dim1=1, dim2=2).clone()
         matrix.baddbmm_(self._sum.mT, offset, alpha=-1)
         # Of an input that never varies, only rounding error is left, and that may be negative.
@@ -157,19 +156,17 @@ class PatchMoments:
             self._cross = torch.zeros(groups, targets.shape[2], self._width * self.can_regress)
             self._products = torch.zeros(groups, self._width, self._width) if self._full else torch.zeros(())
         patches.addcmul_(ones, self._centre, value=-1)
+        as_columns = Columns.rounded if self._full and suits_int8(groups, self._width) else Columns
+        columns = as_columns(patches)
+        if self.can_regress and targets.numel():
+            as_columns(targets).add_products(columns, self._cross)
         self._mass += float(ones.square().sum())
         self._sum = self._sum + ones.T @ patches
         self._target_sum = self._target_sum + ones.T @ targets
-        if self.can_regress:
-            self._cross += product(targets.mT, patches)
-        if not self._full:
+        if self._full:
+            columns.add_lower_gram(self._products)
+        else:
             self._kept.append((patches, ones))
-            return
-        # The matrix is symmetric, so only the blocks on and below its diagonal are summed.
-        columns = patches.mT if self._width <= _BLOCK else torch.stack([each.T.contiguous() for each in patches])
-        for start in range(0, self._width, _BLOCK):
-            block = slice(start, start + _BLOCK)
-            self._products[:, start:, block] += product(columns[:, start:], columns[:, block].mT)
 
 
 def _by_group(rows: Tensor, groups: int) -> Tensor:
