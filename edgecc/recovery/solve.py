@@ -1,20 +1,31 @@
 """The two corrections of one layer: its weights by ridge regression, and its bias for the activation after it."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from ..graph.in_torch.products import product
 from ..search.fitting.balance import apply
 from ..search.fitting.problem import Factor, LayerProblem
 from ..search.statistics.patches import as_images, as_rows, mixed
 from .targets import Example
 
-_DAMPINGS = (0.0, 0.05, 0.5, 5.0)
+_DAMPINGS = (0.05, 0.5, 5.0)
+_FULL_STEP = 0.9
 _LONGEST_STEP = 1.25
 _BIAS_ROWS = 12_000
 _BIAS_ROUNDS = 4
 _LEAST_SLOPE = 0.03
+
+
+class _Step(NamedTuple):
+    weight: Tensor
+    length: float
+    gain: float
+    """On the held-out samples."""
+    damping: float
 
 
 def weight_step(problem: LayerProblem, cross: Tensor, held_out: Sequence[Example]) -> Tensor:
@@ -23,21 +34,27 @@ def weight_step(problem: LayerProblem, cross: Tensor, held_out: Sequence[Example
     inputs = torch.cat([as_images(each.inputs, shape.dense) for each in held_out])
     wanted = torch.cat([as_rows(each.wanted, shape.dense) for each in held_out])
     error = wanted - _outputs(Factor(shape, problem.weight, problem.bias), inputs)
-    best, best_gain = torch.zeros_like(problem.weight), 0.0
-    for damping in _DAMPINGS:
+
+    def ridge(damping: float) -> _Step:
         step = statistics.covariance.solve(cross, damping).flatten(0, 1)
         change = _outputs(Factor(shape, step, problem.bias_for(problem.weight + step) - problem.bias), inputs)
-        weighted = change @ statistics.gradient
+        weighted = product(change, statistics.gradient)
         if statistics.mixing is not None:
             weighted = mixed(statistics.mixing @ statistics.mixing, weighted)
         agreement, size = float((weighted * error).sum()), float((weighted * change).sum())
         length = min(max(agreement / size, 0.0), _LONGEST_STEP) if size > 0 else 0.0
         gain = length * (2 * agreement - length * size)
-        if gain > best_gain:
-            best, best_gain = length * step, gain
-        if gain < best_gain or length >= 0.9:
+        return _Step(length * step, length, gain, damping) if gain > 0 else _Step(torch.zeros_like(step), 0, 0, damping)
+
+    # Each damping costs a factorisation. A step that is best shortened is largely noise, and calls for more.
+    best = ridge(_DAMPINGS[0])
+    for damping in _DAMPINGS[1:]:
+        if best.length >= _FULL_STEP or (other := ridge(damping)).gain < best.gain:
             break
-    return best
+        best = other
+    if best.damping == _DAMPINGS[0] and (other := ridge(0.0)).gain > best.gain:
+        best = other
+    return best.weight
 
 
 def bias_step(layer: Factor, examples: Sequence[Example], activation: Callable[[Tensor], Tensor]) -> Tensor:
