@@ -6,6 +6,7 @@ python -m benchmarks.devices.fit
 import math
 from collections.abc import Iterable
 from functools import cache
+from itertools import filterfalse
 
 from edgecc.backend import LoadedBackend, backend_for
 from edgecc.backend.device import HOST, load_device
@@ -14,7 +15,7 @@ from edgecc.base.options import Options
 from edgecc.cost.caches import as_whole_model
 from edgecc.cost.fitting import Observation
 from edgecc.cost.retyping import blank_graph
-from edgecc.cost.work import work_of
+from edgecc.cost.work import is_extra, work_of
 from edgecc.driver.probing.probes import design
 from edgecc.graph.layers import LayerShape
 from edgecc.graph.load import load_source
@@ -153,11 +154,11 @@ def _backend(name: str, unit: str) -> LoadedBackend:
 
 @cache
 def _xnnpack_features() -> Prices:
-    """All of them, free. The probes try few kernels in fp16 and int4, which have the features of fp32 and INT8."""
+    """All that need a price, free. fp16 and int4, which have few probes, have the features of fp32 and INT8."""
     backend = _backend("tflite", "cpu")
     names = as_whole_model(work_of((kernel for probe in design(backend) for kernel in probe.kernels), backend))
     twins = (name.replace("fp32.", "fp16.").replace("int8.", "int4.") for name in names)
-    return dict.fromkeys([*names, *twins], 0.0)
+    return dict.fromkeys(filterfalse(is_extra, [*names, *twins]), 0.0)
 
 
 def write_catalogue(observed: Observed) -> None:

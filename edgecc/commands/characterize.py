@@ -24,7 +24,7 @@ from .request import PathLike
 
 _HEADING = "Written by edgecc characterize."
 _SECONDS_A_PROBE = 0.02
-_MOST_PASSES = 8
+_MOST_PASSES = 7
 _LIMIT_SECONDS = 480
 # Real networks stray further from the fit than the probes' random ones do.
 _NARROWEST_INTERVAL = 1.12

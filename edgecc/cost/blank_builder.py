@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 
+from ..graph.encoding import Encoding
 from ..graph.layers import LayerShape, Pair, Window
 from ..kernels.blank import activation_type, blank_layer
 from ..kernels.compose import Composer
-from ..kernels.graph import Activation, Kernel, KernelGraph, Tensor
+from ..kernels.graph import FLOAT, Activation, Kernel, KernelGraph, Tensor
+from ..kernels.ops import Op
 from ..precision import Precision
 
 
@@ -42,6 +45,22 @@ class BlankBuilder(Composer):
 
     def depthwise(self, image: Tensor, size: Pair = (3, 3), stride: int = 1) -> Tensor:
         return self.conv(image, image.shape[3], size, stride, groups=image.shape[3])
+
+    def dense(self, rows: Tensor, channels: int) -> Tensor:
+        *batch, depth = rows.shape
+        result = self.layer(rows, LayerShape(depth, channels, batch=prod(batch), dense=True))
+        result = replace(result, shape=(*batch, channels))
+        self.kernels[-1] = replace(self.kernels[-1], outputs=(result,))
+        return result
+
+    def as_floats(self, source: Tensor) -> Tensor:
+        return self.convert(source, FLOAT)
+
+    def as_activations(self, source: Tensor) -> Tensor:
+        return self.convert(source, Encoding(activation_type(self.precision)))
+
+    def resize(self, image: Tensor, size: Pair) -> Tensor:
+        return self.add(Op.RESIZE_LINEAR, (image,), (image.shape[0], *size, image.shape[3]), coordinates="half_pixel")
 
     def graph(self) -> KernelGraph:
         read = dict.fromkeys(tensor for kernel in self.kernels for tensor in kernel.inputs if tensor.data is None)

@@ -1,14 +1,15 @@
 """Work that costs more as data outgrows a cache.
 
 A kernel's weights are read once a run, so whether they are still in a cache depends on the whole model. A back end
-counts them as `shared.weight_bytes`, and the waits for them as `shared.stall_bytes`. A profile has a further price
-for the part of each that lies past a cache.
+counts them as `shared.weight_bytes`, the waits for them as `shared.stall_bytes`, and those for tables of pointers as
+`shared.extra_pointer_bytes`. A profile has a further price for the part of each that lies past a cache.
 """
 
 from collections.abc import Mapping
 
 WEIGHT_BYTES = "shared.weight_bytes"
 STALL_BYTES = "shared.stall_bytes"
+POINTER_BYTES = "shared.extra_pointer_bytes"
 RUNS = "shared.runs"
 """What a run costs however little it does."""
 
@@ -30,10 +31,10 @@ def traffic(moved_bytes: int) -> dict[str, float]:
 
 
 def spills(model_bytes: float) -> dict[str, dict[str, float]]:
-    """For each of the two features, the share that is also counted under each further name."""
+    """For each of those features, the share that is also counted under each further name."""
     return {
         feature: {f"{feature}_past_{name}": missed_share(model_bytes, size) for name, size in _CACHE_BYTES.items()}
-        for feature in (WEIGHT_BYTES, STALL_BYTES)
+        for feature in (WEIGHT_BYTES, STALL_BYTES, POINTER_BYTES)
     }
 
 

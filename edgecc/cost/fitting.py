@@ -9,7 +9,7 @@ from scipy.optimize import nnls
 from ..arrays import Array
 
 _REWEIGHTINGS = 4
-_OUTLIER_ERROR = 0.1
+_OUTLIER_ERROR = 0.05
 # Just enough to share a price between features that the rows cannot tell apart.
 _RIDGE = 0.01
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from copy import copy
 from functools import cache
+from itertools import filterfalse
 
 from ..backend import LoadedBackend
 from ..backend.device_file import Evidence, Profile
@@ -15,7 +16,7 @@ from ..kernels.ops import Op
 from ..precision import Precision
 from .caches import RUNS, WEIGHT_BYTES, spills
 from .latency import Basis, Latency
-from .work import Call, Work, calls_of, summed, work_of
+from .work import Call, Work, calls_of, is_extra, summed, work_of
 
 _CHANNEL_STEPS = (4, 8, 16, 32, 64)
 # The size of model that a kernel is taken to be part of, while the rest of it is still being planned.
@@ -122,7 +123,7 @@ class CostModel:
         return prices
 
     def _price(self, work: Work) -> float:
-        return sum(amount * self._sized_prices_ms[feature] for feature, amount in work.items())
+        return sum(amount * self._sized_prices_ms.get(feature, 0.0) for feature, amount in work.items())
 
     def _works(self, kernels: Sequence[Kernel]) -> list[Work]:
         works: list[Work] = [{} for _ in kernels]
@@ -147,7 +148,7 @@ class CostModel:
         return self._checked(work_of([kernel], self._backend))
 
     def _checked(self, work: Work) -> Work:
-        if unpriced := sorted(work.keys() - self._prices_ms.keys()):
+        if unpriced := sorted(filterfalse(is_extra, work.keys() - self._prices_ms.keys())):
             raise InputError(
                 f"the profile of {self._device_name} has no price for {', '.join(unpriced)}",
                 "Add each under prices_ns in the device file. Write 0 for work that is free.",

@@ -16,6 +16,11 @@ Call = list[tuple[int, Work]]
 """The share of each kernel that it computes, by that kernel's place."""
 
 
+def is_extra(feature: str) -> bool:
+    """Whether it only refines work that other features count in full, so that a profile need not price it."""
+    return feature.partition(".")[2].startswith("extra_")
+
+
 def work_of(kernels: Iterable[Kernel], backend: LoadedBackend) -> Work:
     """The sum of the features of all the calls that compute these kernels."""
     return summed(work for call in calls_of(list(kernels), backend) for _, work in call)

@@ -100,6 +100,13 @@ def test_work_without_a_price_is_refused_and_never_free():
         cost.kernel_ms(blank_layer(LayerShape(8, 8)))
 
 
+def test_extra_work_adds_its_price_where_a_profile_has_one_and_is_otherwise_free():
+    layer = blank_layer(LayerShape(64, 32, dense=True))
+    prices = PIXEL.profile.prices_ns | {"fp32": PIXEL.profile.prices_ns["fp32"] | {"extra_row_weights": 1.0}}
+    cost = CostModel(PIXEL.profile.model_copy(update={"prices_ns": prices}), BACKEND, "board")
+    assert cost.kernel_ms(layer) - PIXEL.kernel_ms(layer) == pytest.approx(64 * 32 / 1e6)
+
+
 def test_a_precision_without_evidence_is_refused():
     only_float = {Precision.FP32: PIXEL.profile.precisions[Precision.FP32]}
     cost = CostModel(PIXEL.profile.model_copy(update={"precisions": only_float}), BACKEND, "board")

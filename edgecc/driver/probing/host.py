@@ -5,7 +5,7 @@ import platform
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -22,12 +22,13 @@ from ...cost.work import work_of
 from ...errors import InputError
 from ...kernels.graph import KernelGraph
 from ...transport.local import require_cores
-from ...transport.timing import clock_for, cpu_seconds, time_once_ms
-from .probes import design
+from ...transport.timing import Invoke, clock_for, cpu_seconds, time_once_ms
+from .probes import design, is_network
 
-_NETWORKS = 12
+_NETWORKS = 10
 _PASSES = 2
-_RUNS = 4
+_MOST_RUNS = 4
+_ENOUGH_MS = 3.0
 _NARROWEST_INTERVAL = 1.2
 _LEAST_CPU_SHARE = 0.85
 _NOISY = "This machine was busy while it was timed, so the cost model is rough. It will be timed again on the next run."
@@ -70,14 +71,21 @@ def _cached_or_timed(backend: LoadedBackend, threads: int) -> Profile:
 
 def _best_times_ms(backend: LoadedBackend, threads: int, files: Sequence[Path]) -> list[float]:
     """The best of a few runs, which takes far less time than a median."""
-    clock, jobs = clock_for(threads), (backend.load(file, threads).invoke for file in files)
-    return [min(time_once_ms(job, clock) for _ in range(_RUNS)) for job in jobs]
+    return [_best_ms(backend.load(file, threads).invoke, clock_for(threads)) for file in files]
+
+
+def _best_ms(job: Invoke, clock: Callable[[], float]) -> float:
+    runs_ms = [time_once_ms(job, clock) for _ in range(2)]
+    while len(runs_ms) < _MOST_RUNS and sum(runs_ms[1:]) < _ENOUGH_MS:
+        runs_ms.append(time_once_ms(job, clock))
+    return min(runs_ms)
 
 
 def _fingerprint(backend: LoadedBackend, probes: list[KernelGraph], threads: int) -> str:
-    """It holds the probes' total work, so any change to the probes or to how work is counted retires old profiles."""
-    work = work_of((kernel for probe in probes for kernel in probe.kernels), backend)
-    facts = (processor_name(), platform.machine(), backend.name, backend.runtime(), threads, sorted(work.items()))
+    """A change to the probes or to how work is counted retires old profiles. Counting networks would be slow."""
+    work = work_of((kernel for probe in probes if not is_network(probe) for kernel in probe.kernels), backend)
+    drawn = sorted(work.items()), [sum(kernel.outputs[0].size for kernel in probe.kernels) for probe in probes]
+    facts = (processor_name(), platform.machine(), backend.name, backend.runtime(), threads, drawn)
     return digest([repr(facts).encode()])
 
 

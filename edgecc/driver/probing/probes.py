@@ -5,6 +5,7 @@ costs among neighbours, which share the caches with it. Over adb each file costs
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import cycle, islice
 from random import Random
 
 import numpy as np
@@ -19,6 +20,7 @@ from ...kernels.graph import INT32, Kernel, KernelGraph
 from ...kernels.ops import Op
 from ...precision import Precision
 from .probe_networks import random_network
+from .probe_sequences import random_hybrid, random_recurrent, random_transformer
 from .thinning import thinned
 
 # On and off every vector step.
@@ -30,7 +32,16 @@ _DEPTHWISE_WINDOWS = ((3, 3), (5, 5), (3, 3), (3, 1), (3, 3), (7, 7))
 _MOST_MACS = 30e6
 _MOST_ELEMENTS = 500_000
 _CHAIN_LENGTH = 4
-NETWORKS = 28
+NETWORKS = 30
+# In the order that they are drawn, so that a few networks hold every kind.
+_KINDS = (
+    *3 * [random_network],
+    random_transformer,
+    *3 * [random_network],
+    random_recurrent,
+    random_hybrid,
+    random_network,
+)
 _FEWEST_NETWORK_KERNELS = 10
 _COMMON = (Precision.FP32, Precision.INT8, Precision.INT8_DYNAMIC)
 _RARE = (Precision.FP16, Precision.INT4, Precision.INT16X8)
@@ -39,22 +50,25 @@ _RARE = (Precision.FP16, Precision.INT4, Precision.INT16X8)
 def design(backend: LoadedBackend, unit: Unit = "cpu", networks: int = NETWORKS) -> list[KernelGraph]:
     """Blank graphs, the same on every call. `networks` is for each common precision."""
     if backend.runs is None:
-        return _every_probe(backend, networks, floats_only=unit == "gpu")
+        return _every_probe(backend, networks, floats_only=unit == "gpu", with_rows=unit == "cpu")
     slow = backend.emit_all is not None
-    drawn = [*_every_probe(backend, 0 if slow else networks, floats_only=False), *_awkward()]
+    drawn = [*_every_probe(backend, 0 if slow else networks, floats_only=False, with_rows=False), *_awkward()]
     probes = [probe for probe in drawn if all(map(backend.runs, probe.kernels))]
     return thinned(probes, backend) if slow else probes
 
 
-def _every_probe(backend: LoadedBackend, networks: int, *, floats_only: bool) -> list[KernelGraph]:
+def _every_probe(backend: LoadedBackend, networks: int, *, floats_only: bool, with_rows: bool) -> list[KernelGraph]:
+    """`with_rows` adds the kernels of transformers and recurrent cells, which not every back end can write blank."""
     probes = [*_algorithms(backend), *_traffic()]
     for precision in _COMMON[:1] if floats_only else _COMMON:
         draw = Random(precision)
         probes += [*_chains(draw, precision), *_ends(precision)]
-        probes += [random_network(Random(f"{precision}{index}"), precision) for index in range(networks)]
+        kinds = islice(cycle(_KINDS if with_rows else [random_network]), networks)
+        probes += [kind(Random(f"{precision}{index}"), precision) for index, kind in enumerate(kinds)]
         if precision is not Precision.INT8_DYNAMIC:
             probes += _depthwise_chains(draw, precision)
             probes += [_lone(kernel) for image in _IMAGES for kernel in _others(image, precision)]
+            probes += map(_lone, [*_shrinking(precision), *(_on_rows(precision) if with_rows else ())])
     probes += [probe for precision in (_RARE[:1] if floats_only else _RARE) for probe in _few(precision)]
     if not floats_only:
         probes += [*_conversions(), *map(_lone, _others((1, 14, 14, 32), Precision.INT16X8)[::2])]
@@ -128,9 +142,13 @@ def _ends(precision: Precision) -> Iterator[KernelGraph]:
     for shapes in (
         [_shape(224, 3, 32, (3, 3), 2)],
         [_shape(160, 3, 64, (7, 7), 2)],
+        [_shape(256, 3, 64, (7, 7), 2)],
+        [_shape(384, 3, 16, (6, 6), 2)],
+        [_shape(128, 3, 12, (7, 1)), _shape(64, 12, 48, (1, 7))],
         [_shape(96, 1, 16, (3, 3)), _shape(28, 64, 64, (3, 3), groups=4)],
         [_dense(1, 16, 8)],
         [_dense(1, 128, 64)] * 8,
+        [_dense(1, 256, 160)] * 4,
         [_dense(50, 256, 256), _dense(197, 96, 384)],
         [_dense(1, 2 * depth, 1000)] * 2,
         [_shape(56, 64, 64, (3, 3)), _shape(28, 128, 128, (3, 3))],
@@ -141,7 +159,7 @@ def _ends(precision: Precision) -> Iterator[KernelGraph]:
         yield _layers(precision, shapes)
     if precision is not Precision.INT8_DYNAMIC:
         yield _layers(precision, [_dense(1, 4 * depth, 2048)] * 5)
-        yield _layers(precision, [_shape(4, 2 * depth, 1024)] * 12)
+        yield _layers(precision, [_shape(5, 2 * depth, 1024)] * 20)
 
 
 def _few(precision: Precision) -> Iterator[KernelGraph]:
@@ -196,13 +214,32 @@ def _others(shape: Shape, precision: Precision) -> list[Kernel]:
     builder.concat((image, builder.input(*shape)), 3)
     builder.pad(image, [(0, 0), (1, 1), (1, 1), (0, 0)])
     builder.add(Op.AVERAGE_POOL, (image,), halved, window=pool)
-    builder.add(Op.RESIZE_LINEAR, (builder.input(*halved),), shape, coordinates="half_pixel")
+    builder.resize(builder.input(*halved), (height, width))
     builder.add(Op.SIGMOID, (image,))
     builder.add(Op.SOFTMAX, (image,))
     builder.transpose(image, (0, 3, 1, 2))
     builder.transpose(builder.input(batch, channels, height, width), (0, 2, 3, 1))
     builder.add(
         Op.MATMUL, (builder.input(1, 4, height, channels), builder.input(1, 4, channels, 64)), (1, 4, height, 64)
+    )
+    return builder.kernels
+
+
+def _shrinking(precision: Precision) -> list[Kernel]:
+    """A photo and a feature map, by fractional ratios."""
+    builder = BlankBuilder(precision)
+    builder.resize(builder.input(1, 400, 400, 3), (320, 320))
+    builder.resize(builder.input(1, 64, 64, 48), (50, 50))
+    return builder.kernels
+
+
+def _on_rows(precision: Precision) -> list[Kernel]:
+    """Long rows, which tell the cost of a number from that of a row."""
+    builder = BlankBuilder(precision)
+    builder.add(Op.SOFTMAX, (builder.input(1, 160, 600),))
+    builder.reduce(Op.MEAN, builder.input(1, 1600, 64), (2,))
+    builder.add(
+        Op.MATMUL, (builder.input(1, 4, 28, 64), builder.input(1, 4, 256, 64)), (1, 4, 28, 256), transposed=True
     )
     return builder.kernels
 

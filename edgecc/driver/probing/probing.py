@@ -30,7 +30,7 @@ _NEIGHBOURS = {Precision.FP16: Precision.FP32, Precision.INT4: Precision.INT8}
 _SAME_SPEED_WITHIN = 1.15
 # Networks are what gets predicted. A probe of a few microseconds is mostly the clock and the call.
 _NETWORK_WEIGHT = 3.0
-_SHORT_PROBE_MS = 0.1
+_SHORT_PROBE_MS = 0.02
 _FOLDS = 3
 # Some runners print whole microseconds.
 _FINEST_MS = 5e-4

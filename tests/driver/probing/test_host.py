@@ -8,6 +8,7 @@ import pytest
 from edgecc.backend import load_backend
 from edgecc.backend.device import load_device
 from edgecc.cost.fitting import Observation, fit_prices
+from edgecc.cost.work import is_extra
 from edgecc.driver.probing import cost_model, host, probing
 from edgecc.errors import InputError
 from edgecc.graph.layers import LayerShape, Window
@@ -85,7 +86,7 @@ def test_the_real_probes_run_and_find_no_work_that_the_built_in_profiles_lack():
     cost = cost_model(load_device("host"), BACKEND)
     assert set(cost.precisions) == {each for each in Precision if not each.is_binary}
     for family, table in cost.profile.prices_ns.items():
-        assert table.keys() <= TRUTH.profile.prices_ns[family].keys(), (
+        assert {name for name in table if not is_extra(f"{family}.{name}")} <= TRUTH.profile.prices_ns[family].keys(), (
             "the features have changed: run benchmarks/devices/fit.py"
         )
     assert cost.kernel_ms(blank_layer(LayerShape(64, 64, (28, 28)))) > 0
