@@ -25,9 +25,10 @@ _RATES = np.geomspace(1e-4, 1e4, 400)
 _ATTENTION_MACS, _MATCHING_MACS, _ELEMENT_MACS = 3, 6, 400
 
 
-class _Path(NamedTuple):
+class Schedule(NamedTuple):
     counts: Counts
     work: float
+    """The share of the stack's that is left."""
 
 
 def _damage_curve(stack: Stack, before: Array, after: Array) -> Array:
@@ -35,7 +36,7 @@ def _damage_curve(stack: Stack, before: Array, after: Array) -> Array:
     return np.asarray(np.maximum(1 - after / before, 0) ** _SHARE_POWER * (stack.tokens / before) ** _THINNING_POWER)
 
 
-def allot(stack: Stack, sensitivities: Mapping[int, float]) -> list[Counts]:
+def allot(stack: Stack, sensitivities: Mapping[int, float]) -> list[Schedule]:
     """Schedules from slight to strong, which merge only at the blocks that have a sensitivity.
 
     At each rate of damage to work, the best is a shortest path through the lengths that the sequence may have.
@@ -57,12 +58,12 @@ def allot(stack: Stack, sensitivities: Mapping[int, float]) -> list[Counts]:
     spent = [(each + (counts > 0) * matching) / whole for each in works[1:]]
     paths = {_shortest([one + rate * other for one, other in zip(damages, spent, strict=True)]) for rate in _RATES}
     found = [
-        _Path(tuple((-np.diff(lengths[list(path)])).tolist()), works[np.arange(len(path)), path].sum() / whole)
+        Schedule(tuple((-np.diff(lengths[list(path)])).tolist()), works[np.arange(len(path)), path].sum() / whole)
         for path in sorted(paths)
         if path[-1]
     ]
     nearest = (min(found, key=lambda each: abs(each.work - share)) for share in _WORK_SHARES if found)
-    return list(dict.fromkeys(each.counts for each in nearest))
+    return list(dict.fromkeys(nearest))
 
 
 def _works(stack: Stack, lengths: Array) -> Array:

@@ -8,6 +8,7 @@ from typing import cast
 import numpy as np
 import onnx_ir as ir
 
+from edgecc.arrays import Array
 from edgecc.errors import InputError
 from edgecc.progress import track
 from edgecc.search.choices import Choice, Kind, Merging, Variable
@@ -21,6 +22,7 @@ from .stack import Stack, stacks_of
 
 _MOST_BLOCKS_TRIED = 6
 _TRIAL_SHARE = 0.35
+_MOST_LUCK = 2.0
 _LEAST_DAMAGE, _HOPELESS = 1e-12, 1e9
 _WAY_OUT = "Make the plan again, without --plan."
 
@@ -48,16 +50,15 @@ class MergeTokens:
             yield self._choice(_setting(stack, (0,) * len(stack.blocks)), 0.0)
         if not blocks or not self._is_runnable(_alone(stack, blocks[0])):
             return
-        damage = 0.0
-        for counts in track(allot(stack, self._sensitivities(stack, blocks)), "Trying schedules"):
-            # A stronger schedule that seems to do less damage has been lucky.
-            damage = max(damage, self._measure(setting := _setting(stack, counts)))
-            yield self._choice(setting, damage)
+        if schedules := allot(stack, self._sensitivities(stack, blocks)):
+            settings, works = [_setting(stack, each.counts) for each in schedules], [each.work for each in schedules]
+            measured = np.array([self._measure(each) for each in track(settings, "Trying schedules")])
+            damages = _trend(works, measured, works).clip(measured / _MOST_LUCK, measured * _MOST_LUCK)
+            yield from map(self._choice, settings, np.maximum.accumulate(damages).tolist())
 
     def trial(self, choice: Choice) -> float:
-        """On as many samples again, since the planner favours the schedule that was lucky in the first."""
-        setting = cast(Merging, choice.setting)
-        return choice.damage and (self._measure(setting) + self._measure(setting, again=True)) / 2
+        """On as many samples again."""
+        return choice.damage and (choice.damage + self._measure(cast(Merging, choice.setting), again=True)) / 2
 
     def rewrite(self, choices: Sequence[Choice]) -> ir.passes.PassBase:
         (choice,) = choices
@@ -86,11 +87,10 @@ class MergeTokens:
         return not self._study.integer_only and not self._study.backend.refusals(self._merged(setting))
 
     def _sensitivities(self, stack: Stack, blocks: list[int]) -> dict[int, float]:
-        """From one merge at each of a few blocks. Few samples make that noisy, so a smooth curve is fitted to it."""
+        """From one merge at each of a few blocks."""
         tried = sorted({blocks[round(at)] for at in np.linspace(0, len(blocks) - 1, _MOST_BLOCKS_TRIED)})
         damages = [self._measure(_alone(stack, index)) for index in track(tried, "Trying blocks")]
-        curve = np.polyfit(tried, np.log(np.maximum(damages, _LEAST_DAMAGE)), min(2, len(tried) - 1))
-        return dict(zip(blocks, np.exp(np.polyval(curve, blocks)).tolist(), strict=True))
+        return dict(zip(blocks, _trend(tried, np.array(damages), blocks).tolist(), strict=True))
 
     def _measure(self, setting: Merging, *, again: bool = False) -> float:
         def measured() -> float:
@@ -142,6 +142,12 @@ def _fitted(stack: Stack, names: Sequence[str], counts: dict[str, int]) -> dict[
             fitted[name] = free if discards and stack.may_discard_at(blocks[name]) else min(owed, capacity(free))
             free, owed = free - fitted[name], owed - fitted[name]
     return fitted
+
+
+def _trend(places: Sequence[float], damages: Array, wanted: Sequence[float]) -> Array:
+    """A smooth curve through the damages. A few samples do most of each, so the planner would take the lucky ones."""
+    curve = np.polyfit(places, np.log(np.maximum(damages, _LEAST_DAMAGE)), min(2, len(set(places)) - 1))
+    return np.asarray(np.exp(np.polyval(curve, wanted)))
 
 
 def _alone(stack: Stack, index: int) -> Merging:
