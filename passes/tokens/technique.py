@@ -47,8 +47,9 @@ class MergeTokens:
             return
         if stack.may_discard_at(stack.blocks[blocks[-1]]):
             blocks.pop()
-            yield self._choice(_setting(stack, (0,) * len(stack.blocks)), 0.0)
-        if not blocks or not self._is_runnable(_alone(stack, blocks[0])):
+            if self._is_runnable(exact := _setting(stack, (0,) * len(stack.blocks))):
+                yield self._choice(exact, 0.0)
+        if not blocks or self._study.integer_only or not self._is_runnable(_alone(stack, blocks[0])):
             return
         if schedules := allot(stack, self._sensitivities(stack, blocks)):
             settings, works = [_setting(stack, each.counts) for each in schedules], [each.work for each in schedules]
@@ -83,8 +84,7 @@ class MergeTokens:
         return list(range(max(frozen, default=0), len(stack.blocks)))
 
     def _is_runnable(self, setting: Merging) -> bool:
-        """The matching needs floats."""
-        return not self._study.integer_only and not self._study.backend.refusals(self._merged(setting))
+        return not self._study.backend.refusals(self._merged(setting))
 
     def _sensitivities(self, stack: Stack, blocks: list[int]) -> dict[int, float]:
         """From one merge at each of a few blocks."""

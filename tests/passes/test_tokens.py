@@ -20,7 +20,7 @@ from edgecc_passes.tokens import MergeTokens
 from tests.passes.quantize.quantizing import technique_for
 from tests.support.graphs import assert_same_outputs, normalised, op_counts, seeded_inputs
 from tests.support.studies import study_of
-from tests.support.transformers import ENDINGS, PATCHES, WIDTH, merged, repeated_patches, transformer
+from tests.support.transformers import ENDINGS, PATCHES, merged, repeated_patches, transformer
 
 
 def lengths(model):
@@ -38,7 +38,7 @@ def proposed(model, **settings):
 @pytest.mark.parametrize("ending", ENDINGS)
 @pytest.mark.parametrize("form", [{}, {"learned": 0, "post_norm": True}, {"learned": 3, "scores": "Mul({}, gain)"}])
 def test_merging_equal_tokens_changes_nothing(ending, form):
-    if ending == "class" and not form.get("learned", 1):
+    if ending.startswith("class") and not form.get("learned", 1):
         form = form | {"learned": 1}
     source = transformer(ending, **form)
     model, tokens = merged(source, 12, 4), lengths(source)[0]
@@ -171,4 +171,4 @@ def test_a_merged_model_is_quantized_round_a_matching_that_stays_sound(precision
     backend.emit(lower(model), path := tmp_path / backend.artifact_name)
     check_lowering(model, backend, path, [feed, seeded_inputs(model)])
     errors = backend.load(path).run(feed)["y"] - Reference(source).run(feed)["y"]
-    assert errors.shape[-1] == WIDTH and np.abs(errors).mean() < 0.05
+    assert np.abs(errors).mean() < 0.05

@@ -16,6 +16,9 @@ ENDINGS = {
     "sum": "y = ReduceSum(last, along)",
     "max": "y = ReduceMax(last, along)",
     "all": "y = Identity(last)",
+    "long skip": "y = Add(last, x1)",
+    "class and mean": """c = Gather<axis=1>(last, zero)  rest = Slice(last, along, end, along)
+        mean = ReduceMean<keepdims=0>(rest, along)  y = Concat<axis=1>(c, mean)""",
     "patches": "y = Slice(last, along, end, along)",
 }
 
