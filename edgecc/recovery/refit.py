@@ -7,6 +7,7 @@ from functools import partial
 import onnx_ir as ir
 import torch
 
+from ..base.heap import make_way_for
 from ..graph.layers import Layer, layer_of, layers_of, set_weights
 from ..graph.marks import sparsity_of
 from ..graph.values import name_of
@@ -128,6 +129,7 @@ class Refit(ir.passes.InPlacePass):
             moments.add(example.inputs, example.wanted, observed.mixing)
             if not kept or len(kept) * len(kept[0].inputs) < min(for_bias, samples / 2):
                 kept.append(example)
+        make_way_for(layer.weight.nbytes)
         cross = moments.cross() if moments.can_regress else None
         mean, bias = moments.mean(), moments.target_mean()
         statistics = LayerStatistics(mean, moments.covariance(), target.narrowed(observed.gradient), observed.mixing)

@@ -64,6 +64,8 @@ def bias_step(layer: Factor, examples: Sequence[Example], activation: Callable[[
     channel loses in the same direction, so the loss compounds from layer to layer where other errors average out.
     """
     dense = layer.shape.dense
+    if layer.weight.numel() > sum(each.inputs.numel() for each in examples):
+        examples = [Example.joined(examples)]  # Each batch would read all the weights again.
     stride = max(1, sum(len(each.inputs) for each in examples) * layer.shape.positions // _BIAS_ROWS) | 1
     pairs = []
     for each in examples:

@@ -1,6 +1,6 @@
 """What a layer of the compressed model ought to give: the source's output there, and what its shortcut has lost."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -24,6 +24,12 @@ class Example:
     wanted: Tensor
     shortcut: Tensor | None
     """What is added to the layer's output before its activation."""
+
+    @classmethod
+    def joined(cls, batches: Sequence["Example"]) -> "Example":
+        inputs, wanted = torch.cat([each.inputs for each in batches]), torch.cat([each.wanted for each in batches])
+        shortcuts = [each.shortcut for each in batches if each.shortcut is not None]
+        return cls(inputs, wanted, torch.cat(shortcuts) if shortcuts else None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +76,7 @@ class Target:
         if self.grid is not None:
             sizes, images = torch.tensor(self.grid), wanted.flatten(0, 1)
             images = resize(images, None, None, sizes, mode="linear", coordinate_transformation_mode="asymmetric")
-            wanted = images.unflatten(0, wanted.shape[:2])
+            wanted = torch.unflatten(images, 0, wanted.shape[:2])
         if not self.shortcuts:
             return Example(inputs, wanted, None)
         shortcut = finite(own[self.shortcuts[1]]).reshape(wanted.shape)

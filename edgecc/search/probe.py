@@ -25,7 +25,8 @@ _SAMPLES = {Effort.QUICK: 16, Effort.NORMAL: 32, Effort.THOROUGH: 48}
 # A model that takes more work than this gets fewer samples, and one that takes less gets more.
 _TYPICAL_WORK = 2e9
 _FEWEST, _MOST = 3 / 4, 3 / 2
-_CACHE_BYTES = 512 * 2**20
+# For the activations of the last trial, and for those of earlier ones as well.
+_CACHE_BYTES, _EARLIER_BYTES = 512 * 2**20, 128 * 2**20
 # Large inputs and outputs have many positions, so fewer of them say as much.
 _HELD_BYTES, _FEWEST_LARGE = 128 * 2**20, 8
 
@@ -74,13 +75,14 @@ class Probe:
             self.graph.run(feeds | {name: cached[index] for name, cached in self._cache.items()}, names)
             for index, feeds in enumerate(self._feeds)
         )
-        if len(self.samples) * bytes_of(values) > _CACHE_BYTES:
+        if (needed := len(self.samples) * bytes_of(values)) > _CACHE_BYTES:
             return batches
         found = list(batches)
         for name in names:
             self._cache[name] = [batch[name] for batch in found]
             self._cache.move_to_end(name)
-        while sum(batch.nbytes for cached in self._cache.values() for batch in cached) > _CACHE_BYTES:
+        room = max(needed, _EARLIER_BYTES)
+        while sum(batch.nbytes for cached in self._cache.values() for batch in cached) > room:
             self._cache.popitem(last=False)
         return iter(found)
 

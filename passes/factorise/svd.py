@@ -120,11 +120,10 @@ class FactorizeSVD(LayerTechnique[LowRank]):
 
 def _principal_outputs(problem: LayerProblem, outputs: Axis) -> tuple[Tensor, Tensor]:
     """The variance along each principal direction of the whitened outputs, and the directions as rows."""
-    covariance = problem.statistics.covariance
-    weight = outputs.root.T @ problem.weight
+    covariance, weight = problem.statistics.covariance, problem.weight
     if isinstance(covariance, FullCovariance) and weight.shape[1] < len(weight):
-        spread = weight @ cholesky(covariance.matrix[0])
+        spread = outputs.root.T @ weight @ cholesky(covariance.matrix[0])
         energies, inputs = principal(spread)
         return energies, torch.linalg.qr(spread @ inputs.T).Q.T
-    energies, directions = eigh(covariance.times(weight) @ weight.T)
+    energies, directions = eigh(outputs.whiten(outputs.whiten(covariance.of_outputs(weight[None])[0]).T))
     return energies.flip(0).clamp(min=0), directions.flip(1).T

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ...arrays import Array
+from ...base.heap import make_way_for
 from ...graph import marks
 from ...graph.layers import Layer, LayerShape
 from ...graph.pass_manager import ScheduledPass, run_passes
@@ -34,6 +35,7 @@ class LayerProblem:
 
     @classmethod
     def of(cls, layer: Layer, statistics: LayerStatistics) -> "LayerProblem":
+        make_way_for(layer.weight.nbytes)
         return cls(layer.name, layer.shape, torch.tensor(layer.weight).flatten(1), torch.tensor(layer.bias), statistics)
 
     def damage(self, weight: Tensor) -> float:

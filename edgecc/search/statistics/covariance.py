@@ -20,7 +20,7 @@ _JITTER = 1e-5
 _WHITENING_DAMPING = 0.05
 _TRUST_IN_KRONECKER = 1.5
 _LEAST_DOUBT = 0.02
-_ROWS_AT_ONCE = 256
+_ROWS_AT_ONCE, _NUMBERS_AT_ONCE = 256, 2**23
 
 
 def damped(matrix: Tensor, share: float) -> Tensor:
@@ -72,6 +72,11 @@ class Covariance(ABC):
     @abstractmethod
     def times(self, weight: Tensor) -> Tensor:
         """weight @ S, for weights [groups, n, D], or [n, D] where there is one group."""
+
+    def of_outputs(self, weight: Tensor) -> Tensor:
+        """weight @ S @ weight^T, for weights [groups, n, D]. It makes no temporary as large as the weights."""
+        blocks = torch.split(weight, max(_ROWS_AT_ONCE, _NUMBERS_AT_ONCE // weight[:, 0].numel()), dim=1)
+        return torch.cat([product(weight, self.times(rows).mT) for rows in blocks], dim=2)
 
     @abstractmethod
     def solve(self, weight: Tensor, damping: float = 0.0) -> Tensor:

@@ -54,7 +54,7 @@ class LayerStatistics:
         error = weight_error.float().reshape(groups, -1, width)
         size = error.shape[1]
         gradient = self.gradient.view(groups, size, groups, size).diagonal(dim1=0, dim2=2).permute(2, 0, 1)
-        return float(((gradient @ error) * self.covariance.times(error)).sum()) / 2
+        return float((gradient * self.covariance.of_outputs(error)).sum()) / 2
 
 
 def observe(study: Study, most_samples: int | None = None) -> dict[str, LayerStatistics]:
