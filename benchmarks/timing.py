@@ -201,6 +201,13 @@ def second_resnet18(budgets: tuple[str, str], work: Path, **options: object) -> 
     return second_budget(imagenet_model("resnet18"), budgets, work, data=FIT_PHOTOS, preprocess="imagenet", **options)
 
 
+def search(work: Path) -> Rows:
+    """The default command, on a network and on one that is about three times as deep."""
+    settings = {"target": "host", "data": FIT_PHOTOS, "preprocess": "imagenet", "output": work / "out"}
+    costs = [by_command("compile", imagenet_model(name), **settings) for name in ("resnet18", "resnet50")]
+    yield compared("No limit, ResNet-18 and ResNet-50", *costs)
+
+
 WAYS, PAIR = ("Command line", "Python"), ("First", "Second", "Ratio of times")
 CASES = {
     "help": (help_texts, ("Best of 3",)),
@@ -210,6 +217,7 @@ CASES = {
     "conversion": (conversion, PAIR),
     "nodes": (nodes, PAIR),
     "samples": (samples, PAIR),
+    "search": (search, PAIR),
     "second-precision": (partial(second_resnet18, ("30ms", "27ms"), target="pixel7", max_drop=3), PAIR),
     "second-example": (
         partial(second_budget, FASHION, ("4x", "5x"), target="pixel7", data=FASHION_DATA, max_drop=5),

@@ -164,9 +164,26 @@ def test_a_second_reading_of_the_audit_needs_more_room_than_the_first(compiled, 
     assert audited[1].is_lossy
 
 
+def nearly_low_rank():
+    left, _, right = np.linalg.svd(np.random.default_rng(0).normal(size=(128, 128)))
+    return normalised("g (float[1,16,128] x) => (y) { y = MatMul(x, w) }", w=left * 0.9 ** np.arange(128) @ right)
+
+
+def test_a_slow_build_is_not_repeated_for_a_small_gain(compiled, drops, monkeypatch):
+    def built():
+        damages = []
+        drops(lambda plan: damages.append(plan.damage) or 0.1, audit=lambda plan: 0.1)
+        compiled(nearly_low_rank(), data=ROWS, passes="svd", precision="fp32")
+        return damages
+
+    quickly = built()
+    monkeypatch.setattr("edgecc.driver.within_floor._SLOW_MACS", 0)
+    monkeypatch.setattr("edgecc.driver.within_floor._GAIN_WORTH_MINUTES", 2.0)
+    assert len(built()) == 1 < len(quickly)
+
+
 def test_factors_that_the_audit_turns_down_retreat_as_far_as_its_drop_says(compiled, drops):
-    left, _, right = np.linalg.svd(RANDOM.normal(size=(128, 128)))
-    model = normalised("g (float[1,16,128] x) => (y) { y = MatMul(x, w) }", w=left * 0.9 ** np.arange(128) @ right)
+    model = nearly_low_rank()
     audited = drops(lambda plan: 0.7, audit=lambda plan: 6 * plan.damage / audited[0].damage)
     report = compiled(model, data=ROWS, passes="svd", precision="fp32")
     assert len(audited) == 2

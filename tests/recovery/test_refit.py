@@ -155,3 +155,21 @@ def test_balancing_levels_inner_channels_and_keeps_the_function():
     for inner in after[:-1]:
         ranges = inner.abs().amax(dim=(0, 2, 3))
         assert ranges.max() < 3 * ranges.min()
+
+
+def test_a_deeper_model_looks_ahead_to_its_outputs_no_more_often(monkeypatch):
+    monkeypatch.setattr("edgecc.search.trials.MOST_TRIALS", 3)
+    looks, damage = Counter(), refit_walk.Walk.damage
+    for blocks in (3, 6):
+        monkeypatch.setattr(refit_walk.Walk, "damage", lambda walk, key=blocks: looks.update([key]) or damage(walk))
+        study = study_of(residual_network(blocks))
+        before = fresh_damage(study.model, model := spoiled(study.model))
+        assert fresh_damage(study.model, Refit(study, {})(model).model) < 0.5 * before
+    assert 0 < looks[6] <= looks[3]
+
+
+def test_few_samples_are_held_out_where_each_is_large(monkeypatch):
+    study = study_of(residual_network(blocks=1), 192, frozen=frozenset({"head"}))
+    monkeypatch.setattr(refit_walk, "_FRONTIER_BYTES", 4 * 2 * 2 * 16 * 6 * 6 * 4)
+    monkeypatch.setattr(refit_walk, "_LARGEST_BATCH", 1)
+    assert max(counted_runs(study, monkeypatch).values()) <= 8

@@ -1,6 +1,7 @@
 import pytest
 
 from edgecc.search.choices import Kind
+from edgecc.search.probe import Probe
 from edgecc.search.proposals import Proposals
 from tests.support.layers import residual_network
 from tests.support.studies import study_of
@@ -28,3 +29,15 @@ def test_an_opt_in_technique_competes_when_it_is_named(asked):
 
 def test_a_saved_plan_can_use_an_opt_in_technique_without_naming_it():
     assert Proposals(STUDY, None).choices_of(["fire"])
+
+
+@pytest.mark.parametrize("name", ["svd", "prune"])
+def test_every_layer_of_a_deep_model_gets_choices_from_a_few_trials(name, monkeypatch):
+    def proposed():
+        return Proposals(study_of(residual_network(blocks=4), 16), None).choices_of([name])
+
+    every, trials, damage = proposed(), [], Probe.damage
+    monkeypatch.setattr("edgecc.search.trials.MOST_TRIALS", 2)
+    monkeypatch.setattr(Probe, "damage", lambda *given, **named: trials.append(1) or damage(*given, **named))
+    assert [(each.variable, each.setting) for each in proposed()] == [(each.variable, each.setting) for each in every]
+    assert len(trials) == 2

@@ -105,3 +105,22 @@ def test_a_layer_that_the_objective_cannot_see_does_no_damage():
     text = "g (float[1,4] x) => (y, best) { y = Relu(x)  [layer] z = Gemm(x, w)  best = ArgMax<axis=1>(z) }"
     study = study_of(normalised(text, w=seeded_weights(4, 4)))
     assert study.statistics["layer"].damage(torch.ones(4, 4)) < 1e-9
+
+
+def test_a_covariance_summed_in_integers_gives_the_same_regression(monkeypatch):
+    inputs = (images(120, 50, 7, 7) - 30).relu() * torch.logspace(-3, 3, 50)[:, None, None]
+    inputs[:, 0] = 2.0
+    shape = LayerShape(50, 4, (7, 7), Window((3, 3)))
+    targets = functional.conv2d(inputs, torch.tensor(seeded_weights(4, 50, 3, 3)).float())
+
+    def moments(in_integers):
+        monkeypatch.setattr(statistics_patches, "suits_int8", lambda *_: in_integers)
+        found = PatchMoments(shape, samples=120)
+        for batch in zip(inputs.split(40), targets.split(40), strict=True):
+            found.add(*batch)
+        return found.cross(), found.covariance().matrix[0]
+
+    (cross, matrix), (exact_cross, exact) = moments(True), moments(False)
+    spread = exact.diagonal().sqrt()
+    assert 0 < ((matrix - exact) / spread / spread[:, None]).abs().max() < 0.03
+    assert (cross - exact_cross).norm() < 0.01 * exact_cross.norm()
