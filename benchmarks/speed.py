@@ -6,7 +6,6 @@
 
 `tvm-int8` is `--backend tvm --precision int8 --passes none` at the default floor. The rivals are onnxruntime, on the
 source or on the quickest file of its own quantizers, and LiteRT, on a plain `.tflite` that is quantized with no floor.
-`compressed` is a `.tflite` that is planned for a Pixel 7 to run 1.5 times as fast as plain INT8.
 
 EDGECC_HOST_CORE=x86-64-v3 holds the tvm routes to AVX2, and ONEDNN_MAX_CPU_ISA=AVX2 holds OpenVINO. The others have no
 such setting.
@@ -39,9 +38,8 @@ from .defaults import shape_options
 FLOAT, INT8 = (("--precision", precision, "--passes", "none") for precision in ("fp32", "int8"))
 TVM = ("--target", "host", "--backend", "tvm")
 FEWEST_SAMPLES, SAMPLES = 60, 300
-BEYOND_INT8 = 1.5
 CONVOLUTIONAL = {*IMAGENET, "yolov5n"} - {"convnext", "deit"}
-ROUTES = ("tvm-int8", "litert-int8", "onnxruntime-int8", "ncnn-int8", "tvm-fp32", "litert-fp32", "compressed")
+ROUTES = ("tvm-int8", "litert-int8", "onnxruntime-int8", "ncnn-int8", "tvm-fp32", "litert-fp32")
 
 
 def folder_of(name, route):
@@ -54,12 +52,6 @@ def compiled(name, route, count, *options):
     with tempfile.TemporaryDirectory() as folder:
         given = workloads.options_for(name, count, Path(folder)) if count else [model, *shape_options(shapes)]
         return cases.compile_case(folder_of(name, route).name, *given, *options)
-
-
-def compressed(name, count):
-    options = ("--target", "pixel7", "--precision", "int8", "--max-drop", 50)
-    plain = compiled(name, "plain", FEWEST_SAMPLES, *options, "--passes", "none")
-    return compiled(name, "compressed", count, *options, "--budget", f"{plain.report.latency.high_ms / BEYOND_INT8}ms")
 
 
 def build(name, route, count):
@@ -82,7 +74,6 @@ def build(name, route, count):
         "litert-int8": partial(compiled, name, route, FEWEST_SAMPLES, "--target", "host", *INT8, *unlimited),
         "tvm-fp32": partial(compiled, name, route, 0, *TVM, *FLOAT),
         "litert-fp32": partial(compiled, name, route, 0, "--target", "pixel7", *FLOAT),
-        "compressed": partial(compressed, name, count),
     }[route]()
     done = cases.what_was_done(made.report)
     print_row(name, route, f"exit {made.exit_code}", cases.with_error(made.report.accuracy), done, made.effort)
@@ -115,7 +106,6 @@ def jobs_of(name, precision, threads):
     folders = {runtime: folder_of(name, f"{runtime}-{precision}") for runtime in ("tvm", "litert", "onnxruntime")}
     files = [model]
     if precision == "int8":
-        folders["compressed"] = folder_of(name, "compressed")
         files = [path for path in folders["onnxruntime"].glob("*.onnx") if path.stem != "float"]
         if (qdq := folders["onnxruntime"] / "QDQ.onnx").exists() and find_spec("openvino"):
             yield "openvino", partial(rivals.openvino_job, qdq, feed, threads)
@@ -134,7 +124,7 @@ def timed(name, precision, threads, seconds, without):
         try:
             (job := start())()
         except Exception as error:
-            if runtime in ("tvm", "litert", "compressed"):
+            if runtime in ("tvm", "litert"):
                 raise
             print(f"{name}: {runtime} cannot run one of its files: {str(error)[:100]}")
             continue
@@ -148,7 +138,7 @@ def timed(name, precision, threads, seconds, without):
 
 
 def print_times(names, precision, threads, seconds, without):
-    columns = ["onnxruntime", "litert", "tvm", *(("openvino", "ncnn", "compressed") if precision == "int8" else ())]
+    columns = ["onnxruntime", "litert", "tvm", *(("openvino", "ncnn") if precision == "int8" else ())]
     print_header("Model", *(f"{each}, ms" for each in columns), "tvm over the quicker of the first two")
     for name in names:
         ms = timed(name, precision, threads, seconds, without)

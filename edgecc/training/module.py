@@ -18,7 +18,7 @@ from .config import TrainingConfig
 from .constraint import Constraint
 from .hints import Hints, relative_error
 from .losses import OutputLoss, Outputs, Score, output_loss
-from .student import Student
+from .student import Student, StudentGraph
 
 _CACHE_BYTES = 512 * 2**20
 
@@ -50,7 +50,8 @@ class TrainingModule:
         self._loss = output_loss(config)
         source = None if config.teacher is None else TorchGraph(config.teacher, device=self.device)
         self._teacher = None if source is None else _Teacher(source, self._loss, hints)
-        self.student = Student(TorchGraph(model, borrow=source, device=self.device), config.trained or (), constraints)
+        graph = StudentGraph(model, borrow=source, device=self.device)
+        self.student = Student(graph, config.trained or (), constraints)
         self.loader = BatchLoader(config.fit, config.batch_size, config.epochs, config.augment or (), config.seed)
         self.loss_weights = torch.ones(len(hints.loss_weights) + 1)
         self.bfloat16 = False

@@ -2,13 +2,14 @@
 
 from collections import ChainMap
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 
 import onnx_ir as ir
 import torch
 from torch import Tensor
 
 from ..graph.in_torch.graph import Inputs, TorchGraph
-from ..graph.layers import WEIGHTED
+from ..graph.layers import WEIGHTED, layer_shape_of, window_of
 from ..graph.marks import origin_of
 from .constraint import Constraint
 
@@ -29,6 +30,21 @@ def trainable(model: ir.Model, frozen: Collection[str] = (), *, tables: bool = F
         for name, value in model.graph.initializers.items()
         if value.dtype == ir.DataType.FLOAT and value.uses() and all(learns(*use) for use in value.uses())
     )
+
+
+class StudentGraph(TorchGraph):
+    """oneDNN has no quick bfloat16 gradient for a strided or wide depthwise layer, so those stay in float32."""
+
+    def step(self, node: ir.Node, inputs: Inputs) -> Sequence[Tensor]:
+        if not torch.is_autocast_enabled("cpu") or node not in self._slow_in_bfloat16:
+            return super().step(node, inputs)
+        with torch.autocast("cpu", enabled=False):
+            return [each.bfloat16() for each in super().step(node, [x if x is None else x.float() for x in inputs])]
+
+    @cached_property
+    def _slow_in_bfloat16(self) -> set[ir.Node]:
+        depthwise = [node for node in self.nodes if node.op_type == "Conv" and layer_shape_of(node).depthwise]
+        return {node for node in depthwise if max(window_of(node).size) > 3 or max(window_of(node).strides) > 1}
 
 
 class Student:
