@@ -142,8 +142,13 @@ class Planner:
         """The prices of fast plans for these allowances of damage, of the kinds of choice that have been weighed."""
         if not (kinds := self._widest_kinds):
             return []
-        solver = next(self._solvers(kinds))
-        return [self.price(kinds, plan) for plan in solver.frontier(damages)]
+        reshapings = [None, *(each for each in self._reshapings(kinds) if each.damage < max(damages))]
+        curves = [next(self._solvers(kinds, each)).frontier(damages) for each in reshapings]
+        prices = ([self.price(kinds, plan) for plan in plans] for plans in zip(*curves, strict=True))
+        return [
+            min(rivals, key=lambda price: (max(price.damage, damage), price.ms))
+            for rivals, damage in zip(prices, damages, strict=True)
+        ]
 
     def pin(self, precision: Precision, allowance: float) -> None:
         """Put every region at `precision`, then raise those that buy the most until the damage is within allowance."""

@@ -25,8 +25,9 @@ _SCOUTING_SCALE = 3 / 4
 _SPANS_KEPT = 2
 # A span that holds less of the work cannot pay for its resizing.
 _LEAST_SHARE = 0.2
-# Recovery mends about half of what a bare trial shows.
-_LEFT_BY_RECOVERY = 0.5
+# Beside a factorisation's, about half of what a bare trial shows costs accuracy. The rest is lost confidence, which
+# recovery restores, and the jitter that any other sampling of the image would cause.
+_HARMFUL_SHARE = 0.5
 # A span that does so many times the damage of the best, for the work that it saves, wins on no device.
 _FAR_WORSE = 1.5
 
@@ -124,7 +125,7 @@ class LowerResolution:
             first = next(name_of(node) for node in self._study.model.graph if node.name in setting.nodes)
             return (self._second_probe if again else self._study.probe).damage(self._shrunk(setting), start=first)
 
-        return _LEFT_BY_RECOVERY * self._study.memo.within(self.name, setting, again).recall(measured)
+        return _HARMFUL_SHARE * self._study.memo.within(self.name, setting, again).recall(measured)
 
     @cached_property
     def _second_probe(self) -> Probe:
