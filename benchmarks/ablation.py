@@ -27,7 +27,7 @@ from tests.support.shared import CACHE, EXAMPLES
 from . import cases
 from .common import FIT_PHOTOS, imagenet_model, print_header, print_row
 
-PASSES = ("cp", "separable", "spatial", "tucker", "svd", "fire", "transfer", "prune", "depth")
+PASSES = ("cp", "separable", "spatial", "tucker", "svd", "fire", "transfer", "prune", "depth", "resolution")
 
 
 def divergence(report, data, preprocess):

@@ -116,7 +116,8 @@ class Builder:
             yield from self._rewrites(entry, plan)
         refit = Refit(self._study_to_refit_to(plan), self._forms(forms), plan.damage)
         yield ScheduledPass(Pass.FORMS, refit, _techniques_of(forms))
-        yield ScheduledPass(Pass.DISTILLATION, Distil(self._study, self._select))
+        distil = Distil(self._study, self._select, is_refitted=not plan.of_kind(Kind.RESOLUTION))
+        yield ScheduledPass(Pass.DISTILLATION, distil)
         if config := self.config:
             yield ScheduledPass(Pass.TRAINING, lambda model: train(model, config).model)
 

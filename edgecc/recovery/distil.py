@@ -16,6 +16,10 @@ from .refit import affected_nodes
 _STEPS = {Effort.QUICK: 100, Effort.NORMAL: 400, Effort.THOROUGH: 3000}
 _WORK = {Effort.QUICK: 5e11, Effort.NORMAL: 4e12, Effort.THOROUGH: 4e13}
 _FEWEST_STEPS = 24
+# The refit leaves a few percent for distillation to gain, and a run of fewer samples than this gains none of them.
+_FEWEST_AFTER_REFIT = 800
+# Where the refit has no value to aim at, the first 1600 samples or so halve the damage, so they are worth more work.
+_UNREFITTED_WORK = 4
 _BATCH_SIZE = 8
 _MOST_EPOCHS = 20
 _MOST_WEIGHTS = 2**24
@@ -29,17 +33,21 @@ class Distil(ir.passes.InPlacePass):
     The result is kept only if it does less damage on the select samples, which it was not trained on.
     """
 
-    def __init__(self, study: Study, select: Samples) -> None:
+    def __init__(self, study: Study, select: Samples, *, is_refitted: bool = True) -> None:
+        """`is_refitted` says whether least squares has had its chance at most of the damage."""
         super().__init__()
+        self._is_refitted = is_refitted
         self._study, self._select = study, select.take(_MOST_SELECT_SAMPLES)
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         study = self._study
         names = _trainable(model, affected_nodes(model, study.model), study.frozen)
         batch_size = min(_BATCH_SIZE, 2 * TorchGraph(model, borrow=study.probe.graph).batch_size(backward=True))
-        affordable = _WORK[study.effort] / (work_of(study.model) + 3 * work_of(model))
+        work = _WORK[study.effort] * (1 if self._is_refitted else _UNREFITTED_WORK)
+        affordable = work / (work_of(study.model) + 3 * work_of(model))
         steps = min(_STEPS[study.effort], int(min(affordable, _MOST_EPOCHS * len(study.samples)) / batch_size))
-        if not names or not self._select or steps < _FEWEST_STEPS:
+        is_in_vain = steps < _FEWEST_STEPS or (self._is_refitted and affordable < _FEWEST_AFTER_REFIT)
+        if not names or not self._select or is_in_vain:
             return ir.passes.PassResult(model, False)
         config = TrainingConfig(
             study.samples,

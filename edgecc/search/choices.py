@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from itertools import accumulate
 from typing import Protocol
 
 from ..graph.layers import LayerShape, Pair
@@ -86,7 +87,8 @@ class Merging:
     """How many there are at the start."""
 
     def __str__(self) -> str:
-        return f"{sum(count for _, count in self.counts)} of {self.tokens} tokens merged"
+        lengths = accumulate((-count for _, count in self.counts), initial=self.tokens)
+        return f"{next(lengths)} tokens merged to {', '.join(map(str, lengths))}"
 
 
 @dataclass(frozen=True)

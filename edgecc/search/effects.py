@@ -78,6 +78,8 @@ class Effects:
                     precision = region.precision if node in nodes else precision
                 case Algorithm(name):
                     algorithm = name
+                case Resolution() | Merging():
+                    pass
                 case other:
                     form = other
         return Effect(False, lost_inputs, lost_outputs, min(lost_share, 1.0), form, precision, algorithm)
