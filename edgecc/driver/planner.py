@@ -7,10 +7,13 @@ from operator import itemgetter
 from typing import cast
 
 import numpy as np
+import onnx_ir as ir
 
 from ..cost.memory import footprint
 from ..errors import InputError
 from ..graph.layers import layers_of
+from ..interface.batch import make_resizable
+from ..kernels.batch import pins
 from ..kernels.blank import blank_layer
 from ..kernels.lower import lower
 from ..precision import Precision
@@ -208,10 +211,24 @@ class Planner:
         offered = self._open(self._proposals.choices([kind for kind in kinds if kind in RESHAPING]))
         found, least_ms = [], self._price_model(()).price(Plan()).ms if offered else 0.0
         for choice in sorted(offered, key=lambda choice: choice.damage):
-            if (ms := self._price_model((), choice).price(Plan()).ms) < least_ms:
+            if (ms := self._price_model((), choice).price(Plan()).ms) < least_ms and self._keeps_interface(choice):
                 found.append(choice)
                 least_ms = ms
         return found
+
+    def _keeps_interface(self, reshaping: Choice) -> bool:
+        """Its new nodes may tie a batch that was to stay open to one sample."""
+        if not self._job.options.interface.resizable_batch:
+            return True
+        try:
+            make_resizable(model := self._reshaped(reshaping))
+        except InputError:
+            return False
+        return not pins(lower(model))
+
+    def _reshaped(self, reshaping: Choice) -> ir.Model:
+        technique = cast(GraphTechnique, self._proposals.techniques[reshaping.technique])
+        return technique.rewrite([reshaping])(self._job.float_model.clone()).model
 
     def _open(self, choices: Sequence[Choice]) -> list[Choice]:
         return [choice for choice in choices if (choice.variable, choice.setting) not in self.barred]
@@ -232,8 +249,7 @@ class Planner:
             job, choices = self._job, [*self._choices(kinds), *self.stated, *filter(None, [reshaping])]
             kernels, layers = job.float_kernels, self._layers
             if reshaping:
-                technique = cast(GraphTechnique, self._proposals.techniques[reshaping.technique])
-                model = technique.rewrite([reshaping])(job.float_model.clone()).model
+                model = self._reshaped(reshaping)
                 kernels, layers = lower(model), {layer.name: layer.shape for layer in layers_of(model)}
             self._price_models[key] = PriceModel(kernels, layers, choices, self.feasibility.cost, job.backend)
         return self._price_models[key]

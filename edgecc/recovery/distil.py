@@ -13,9 +13,9 @@ from ..training.config import TrainingConfig
 from ..training.loop import train
 from .refit import affected_nodes
 
-_STEPS = {Effort.QUICK: 100, Effort.NORMAL: 400, Effort.THOROUGH: 3000}
+_SAMPLES = {Effort.QUICK: 800, Effort.NORMAL: 3200, Effort.THOROUGH: 24_000}
 _WORK = {Effort.QUICK: 5e11, Effort.NORMAL: 4e12, Effort.THOROUGH: 4e13}
-_FEWEST_STEPS = 24
+_FEWEST = 192
 # The refit leaves a few percent for distillation to gain, and a run of fewer samples than this gains none of them.
 _FEWEST_AFTER_REFIT = 800
 # Where the refit has no value to aim at, the first 1600 samples or so halve the damage, so they are worth more work.
@@ -41,34 +41,37 @@ class Distil(ir.passes.InPlacePass):
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         study = self._study
-        names = _trainable(model, affected_nodes(model, study.model), study.frozen)
-        batch_size = min(_BATCH_SIZE, 2 * TorchGraph(model, borrow=study.probe.graph).batch_size(backward=True))
         work = _WORK[study.effort] * (1 if self._is_refitted else _UNREFITTED_WORK)
-        affordable = work / (work_of(study.model) + 3 * work_of(model))
-        steps = min(_STEPS[study.effort], int(min(affordable, _MOST_EPOCHS * len(study.samples)) / batch_size))
-        is_in_vain = steps < _FEWEST_STEPS or (self._is_refitted and affordable < _FEWEST_AFTER_REFIT)
-        if not names or not self._select or is_in_vain:
+        affordable = int(work / (work_of(study.model) + 3 * work_of(model)))
+        samples = min(_SAMPLES[study.effort], affordable, _MOST_EPOCHS * len(study.samples))
+        if samples < _FEWEST or (self._is_refitted and affordable < _FEWEST_AFTER_REFIT) or not self._select:
             return ir.passes.PassResult(model, False)
-        config = TrainingConfig(
-            study.samples,
-            self._select,
-            study.objective,
-            study.model,
-            epochs=steps * batch_size / len(study.samples),
-            temperature=1.0,
-            label_weight=0.0,
-            batch_size=batch_size,
-            trained=names,
-            validations=1,
-            cpu_only=True,
-            seed=study.seed,
-            title="Distilling",
-        )
-        trained = train(model, config)
-        if trained.record.kept_step:
-            for name in names:
-                model.graph.initializers[name].const_value = trained.model.graph.initializers[name].const_value
-        return ir.passes.PassResult(model, trained.record.kept_step > 0)
+        config = distillation(study, model, self._select, samples)
+        if not config.trained or not (trained := train(model, config)).record.kept_step:
+            return ir.passes.PassResult(model, False)
+        for name in config.trained:
+            model.graph.initializers[name].const_value = trained.model.graph.initializers[name].const_value
+        return ir.passes.PassResult(model, True)
+
+
+def distillation(study: Study, model: ir.Model, select: Samples, samples: int) -> TrainingConfig:
+    """A run that shows the affected layers this many samples, in whole batches."""
+    batch_size = min(_BATCH_SIZE, 2 * TorchGraph(model, borrow=study.probe.graph).batch_size(backward=True))
+    return TrainingConfig(
+        study.samples,
+        select,
+        study.objective,
+        study.model,
+        epochs=samples // batch_size * batch_size / len(study.samples),
+        temperature=1.0,
+        label_weight=0.0,
+        batch_size=batch_size,
+        trained=_trainable(model, affected_nodes(model, study.model), study.frozen),
+        validations=1,
+        cpu_only=True,
+        seed=study.seed,
+        title="Distilling",
+    )
 
 
 def _trainable(model: ir.Model, affected: set[str], frozen: frozenset[str]) -> tuple[str, ...]:

@@ -153,6 +153,14 @@ def test_a_budget_is_met_at_a_lower_resolution_behind_the_same_ports(compiled):
     assert scores.shape == (1, 5)
 
 
+@pytest.mark.parametrize("options", [{"resizable_batch": True}, {"input_type": "uint8"}, {"backend": "onnx"}], ids=str)
+def test_a_lower_resolution_goes_with_other_options(compiled, options):
+    _, compile_to, _ = compiled
+    report = compile_to("other", precision="int8", passes=["resolution"], **options)
+    assert report.verdict == "met"
+    assert "resolution" in [change.kind for change in report.changes]
+
+
 def test_a_saved_plan_gives_the_same_file_and_an_enlarging_one_is_refused(compiled):
     folder, compile_to, _ = compiled
     compile_to("again", plan=folder / "first" / "plan.json")
