@@ -4,8 +4,8 @@
     python -m benchmarks.beyond_int8 score [CASE ...]    # once, on the test photos
     python -m benchmarks.beyond_int8 time [CASE ...]     # on an idle machine
 
-Plain INT8 is the `litert-int8` route of `benchmarks.speed`, which keeps to no floor. A case's budget is that file's time
-over the gain in its name. A case that names no gain has no limit, and keeps to the default floor.
+Plain INT8 is the `litert-int8` route of `benchmarks.speed`, which keeps to no floor. A case's budget is that file's
+time over the gain in its name. A case that names no gain has no limit, and keeps to the default floor.
 """
 
 import argparse

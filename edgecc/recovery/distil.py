@@ -41,8 +41,9 @@ class Distil(ir.passes.InPlacePass):
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         study = self._study
-        work = _WORK[study.effort] * (1 if self._is_refitted else _UNREFITTED_WORK)
-        affordable = int(work / (work_of(study.model) + 3 * work_of(model)))
+        affordable = int(_WORK[study.effort] / (work_of(study.model) + 3 * work_of(model)))
+        if not self._is_refitted:
+            affordable = min(_UNREFITTED_WORK * affordable, _SAMPLES[study.effort] // 2)
         samples = min(_SAMPLES[study.effort], affordable, _MOST_EPOCHS * len(study.samples))
         if samples < _FEWEST or (self._is_refitted and affordable < _FEWEST_AFTER_REFIT) or not self._select:
             return ir.passes.PassResult(model, False)
