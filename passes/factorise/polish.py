@@ -23,6 +23,8 @@ _HISTORY = 10
 _ROUNDS_PER_PRECONDITIONER, _ROUNDS_PER_SCALE = 8, 4
 _SHORTENINGS = 4
 _EXACT = 1e-10
+# In a kernel this large rounds are slow, and stop once a few of them together gain less than this share.
+_LARGE_KERNEL, _PATIENCE, _LEAST_GAIN = 2**19, 4, 1.5e-3
 
 
 class Structure(ABC):
@@ -59,9 +61,12 @@ def polish(structure: Structure, start: Parts, rounds: int) -> tuple[Parts, floa
     error, gradient = _evaluate(structure, split(point))
     history: deque[tuple[Tensor, Tensor, float]] = deque(maxlen=_HISTORY)
     scale = 1 / len(start)
+    is_large, errors = structure.whitened.kernel.numel() >= _LARGE_KERNEL, []
     for index in range(rounds):
         check_time()
-        if error < _EXACT:
+        errors.append(error)
+        has_converged = is_large and index >= _PATIENCE and error > (1 - _LEAST_GAIN) * errors[index - _PATIENCE]
+        if error < _EXACT or has_converged:
             break
         if index % _ROUNDS_PER_PRECONDITIONER == 0:
             precondition = structure.preconditioner(split(point))
