@@ -25,12 +25,12 @@ class Shrink(ir.passes.InPlacePass):
     It raises InputError if the span cannot run at that size.
     """
 
-    def __init__(self, setting: Resolution) -> None:
+    def __init__(self, setting: Resolution, *, integer_only: bool = False) -> None:
         super().__init__()
-        self._setting = setting
+        self._setting, self._integer_only = setting, integer_only
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        edit = _Edit(model, self._setting)
+        edit = _Edit(model, self._setting, self._integer_only)
         for node in list(model.graph):
             if node in edit.inside:
                 edit.shrink(node)
@@ -40,7 +40,8 @@ class Shrink(ir.passes.InPlacePass):
 
 
 class _Edit:
-    def __init__(self, model: ir.Model, setting: Resolution) -> None:
+    def __init__(self, model: ir.Model, setting: Resolution, integer_only: bool) -> None:
+        self._integer_only = integer_only
         self._graph, self._setting, self._span = model.graph, setting, span_of(model, setting.nodes)
         self.inside = set(self._span.nodes)
         if not all(0 < after <= before for after, before in zip(setting.after, setting.before, strict=True)):
@@ -105,7 +106,8 @@ class _Edit:
             result = self._resized[value, grid] = new_like(value, name, shape)
             node = ir.node("Resize", [value, None, None, sizes], attributes, outputs=[result], name=name)
             writer = value.producer()
-            # It takes the precision, and shares the fate, of the node that is inside the span.
-            set_origin(node, origin_of(writer if writer is not None and writer in self.inside else reader))
+            # It shares the precision of the node inside the span. An input is cheaper to quantize once it is small.
+            if self._integer_only or not value.is_graph_input():
+                set_origin(node, origin_of(writer if writer is not None and writer in self.inside else reader))
             self._graph.insert_before(reader, node)
         return self._resized[value, grid]

@@ -66,7 +66,7 @@ class LowerResolution:
     def rewrite(self, choices: Sequence[Choice]) -> Shrink:
         (setting,) = (choice.setting for choice in choices)
         assert isinstance(setting, Resolution)
-        return Shrink(setting)
+        return Shrink(setting, integer_only=self._study.integer_only)
 
     def _spans(self) -> Iterator[Span]:
         """From each stage to the end and, where positions are kept, from the input to the end of each stage."""

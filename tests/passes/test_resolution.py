@@ -153,7 +153,9 @@ def test_a_budget_is_met_at_a_lower_resolution_behind_the_same_ports(compiled):
     assert scores.shape == (1, 5)
 
 
-@pytest.mark.parametrize("options", [{"resizable_batch": True}, {"input_type": "uint8"}, {"backend": "onnx"}], ids=str)
+@pytest.mark.parametrize(
+    "options", [{"resizable_batch": True}, {"input_type": "uint8", "integer_only": True}, {"backend": "onnx"}], ids=str
+)
 def test_a_lower_resolution_goes_with_other_options(compiled, options):
     _, compile_to, _ = compiled
     report = compile_to("other", precision="int8", passes=["resolution"], **options)
