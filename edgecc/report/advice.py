@@ -75,7 +75,8 @@ def advise(
         yield from other_backends(job, policy, attempt, is_within_floor="max_drop" not in limits)
     if "budget_ms" in limits:
         yield from _other_hardware(job, attempt)
-        yield from _smaller_input(attempt, limits["budget_ms"])
+        if not job.has_data or policy.passes is not None:  # Or the planner has weighed it, and its loss.
+            yield from _smaller_input(attempt, limits["budget_ms"])
     if limits.keys() & {"size_bytes", "flash_bytes", "ram_bytes"} and feasibility.is_out_of_reach:
         yield "the limit is far below what compression without training can reach: start from a smaller model"
     if limits.keys() - {"max_drop"} and _has_cheaper_precision(job, policy, feasibility):
