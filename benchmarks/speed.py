@@ -12,6 +12,7 @@ such setting.
 """
 
 import argparse
+import json
 import os
 import tempfile
 from functools import partial
@@ -29,6 +30,7 @@ from edgecc.graph.load import load_source
 from edgecc.graph.ports import ports_of
 from edgecc.graph.reference import Reference
 from edgecc.transport.timing import time_interleaved
+from edgecc_targets.tflite.stems import FOLD
 from tests.support.shared import CACHE
 
 from . import cases, rivals, workloads
@@ -54,6 +56,18 @@ def compiled(name, route, count, *options):
         return cases.compile_case(folder_of(name, route).name, *given, *options)
 
 
+def plain_tflite(name, route):
+    """Without a folded stem, which no other converter writes."""
+    unlimited = ("--target", "host", "--max-drop", 1e6, "--effort", "quick", "--trust-data")
+    made = compiled(name, route, FEWEST_SAMPLES, *unlimited, *INT8)
+    plan = json.loads((made.folder / "plan.json").read_text())
+    if (choices := [each for each in plan["choices"] if each["what"] != FOLD]) == plan["choices"]:
+        return made
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder) / "plan.json").write_text(json.dumps(plan | {"choices": choices}))
+        return compiled(name, route, FEWEST_SAMPLES, *unlimited, "--plan", path)
+
+
 def build(name, route, count):
     model, shapes = workloads.model_of(name)
     folder_of(name, route).parent.mkdir(exist_ok=True)
@@ -68,10 +82,9 @@ def build(name, route, count):
         elif name in IMAGENET and name in CONVOLUTIONAL and find_spec("pnnx"):
             rivals.write_ncnn_graph(model, ports[0].shape, folder_of(name, route))
         return
-    unlimited = ("--max-drop", 1e6, "--effort", "quick", "--trust-data")
     made = {
         "tvm-int8": partial(compiled, name, route, count, *TVM, *INT8),
-        "litert-int8": partial(compiled, name, route, FEWEST_SAMPLES, "--target", "host", *INT8, *unlimited),
+        "litert-int8": partial(plain_tflite, name, route),
         "tvm-fp32": partial(compiled, name, route, 0, *TVM, *FLOAT),
         "litert-fp32": partial(compiled, name, route, 0, "--target", "pixel7", *FLOAT),
     }[route]()

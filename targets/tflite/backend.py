@@ -21,7 +21,7 @@ from edgecc.transport.protocol import Setting
 from edgecc.transport.shell import Shell
 
 from ..common.tflite_file.storage import stored_bytes
-from . import features, memory, packing, support, winograd
+from . import features, memory, packing, stems, support, winograd
 from .runtime import CustomOperatorsError, LiteRTRunner
 from .schedule import schedule, scheduled
 
@@ -62,7 +62,8 @@ class TFLiteBackend:
         """Winograd writes the batch size into the file."""
         if kernel.precision.is_binary:
             return ()
-        return [*(() if self._resizable_batch else winograd.algorithms(kernel)), *packing.algorithms(kernel)]
+        transformed = () if self._resizable_batch else winograd.algorithms(kernel)
+        return [*transformed, *packing.algorithms(kernel), *stems.algorithms(kernel)]
 
     def schedule(self, kernel: Kernel) -> Sequence[Kernel]:
         return schedule(kernel)

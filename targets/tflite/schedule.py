@@ -7,7 +7,7 @@ from edgecc.kernels.graph import Kernel, KernelGraph
 from edgecc.kernels.legal.rules import rewritten
 
 from ..common.tflite_file.ranks import limit_rank
-from . import packing, winograd
+from . import packing, stems, winograd
 from .aliasing import with_safe_reshapes
 from .channels_first import with_sparse_trunk
 from .larq.rules import in_larq, is_larq
@@ -25,7 +25,7 @@ def schedule(kernel: Kernel) -> list[Kernel]:
         return [kernel]
     if wants_bits(kernel):
         return [each for part in alone_on_bits(kernel) for each in schedule(part)]
-    if kernel.algorithm is not None and packing.pixels_of(kernel.algorithm) is None:
+    if kernel.algorithm not in (None, stems.FOLD) and packing.pixels_of(kernel.algorithm or "") is None:
         return [each for part in winograd.schedule(kernel) for each in schedule(replace(part, algorithm=None))]
     parts = rewritten(kernel, (in_larq, legalise_integers, _RULES.get(kernel.op), limit_rank))
     if kernel.attributes.get("table"):

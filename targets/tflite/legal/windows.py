@@ -17,11 +17,13 @@ from edgecc.precision import Precision
 
 from ...common.tflite_file.padding import padding_of
 from ...common.tflite_file.storage import is_smaller_sparse
-from .. import packing
+from .. import packing, stems
 
 
 def _convolution(composer: Composer, kernel: Kernel) -> Tensor | None:
     image, weight, bias = kernel.inputs
+    if stems.is_folded(kernel):
+        return stems.folded(composer, kernel)
     pixels = packing.pixels_of(kernel.algorithm or "") or packing.usual_pixels(kernel)
     if pixels > 1:
         return packing.packed(composer, kernel, pixels)
