@@ -30,7 +30,7 @@ from .common import TEST_PHOTOS, points_lost, print_header, print_row
 
 PHOTOS = 1000
 # The floor must not stop a case that is to show what its speed costs.
-LOOSE_FLOOR = ("--max-drop", 25)
+LOOSE_FLOOR = ("--max-drop", 50)
 
 
 class Case(NamedTuple):

@@ -19,6 +19,7 @@ from edgecc.graph.reference import Reference
 from tests.support import runtimes
 
 from . import cases, transformers
+from .beyond_int8 import on_test_photos
 from .common import CORPUS, FIT_PHOTOS, TEST_PHOTOS, imagenet_model
 
 FP32 = ("--precision", "fp32")
@@ -26,7 +27,8 @@ PSNR_PHOTOS = 200
 
 
 def top1(compiled, preprocess):
-    return f"top-1 drop {cases.with_error(cases.on_test_photos(compiled, preprocess))}"
+    drop, divergence = on_test_photos(Path(compiled.report.source.path), Artifact(compiled.folder), preprocess)
+    return f"top-1 drop {drop}, KL {divergence}"
 
 
 def points(metric, compiled, preprocess):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from ..quality.metric import Objective
     from .probe import Probe
     from .statistics.observation import LayerStatistics
+
+_HOPELESS = 1e9
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,3 +72,21 @@ class Study:
         from .probe import Probe
 
         return Probe(self)
+
+    def damage_of(self, edited: Callable[[], ir.Model], start: str, facts: object, *, again: bool = False) -> float:
+        """The measured damage of an edit that these facts determine, and that changes nothing before `start`.
+
+        `again` takes other samples, since the planner favours the choices that were lucky in the first.
+        """
+
+        def measured() -> float:
+            return (self._second_probe if again else self.probe).damage(edited(), start=start)
+
+        damage = self.memo.within(facts, again).recall(measured)
+        return damage if math.isfinite(damage) else _HOPELESS
+
+    @cached_property
+    def _second_probe(self) -> Probe:
+        from .probe import Probe
+
+        return Probe(self, after=self.probe)

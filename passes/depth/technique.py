@@ -1,9 +1,7 @@
 """Proposing blocks to drop, each with its measured damage, and dropping those that the planner takes."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
 
 import onnx_ir as ir
 import torch
@@ -15,7 +13,6 @@ from edgecc.graph.analysis.blocks import Block, blocks_of, drop
 from edgecc.graph.in_torch.graph import Inputs
 from edgecc.progress import track
 from edgecc.search.choices import Choice, Drop, Kind, Variable
-from edgecc.search.probe import Probe
 from edgecc.search.study import Study
 from edgecc.search.trials import MOST_TRIALS
 
@@ -23,7 +20,6 @@ from .merge import MergeLinearLayers, pairs_of
 
 # Adding the mean costs a pass over the tensor, so it must take away this much of the damage.
 _WORTHWHILE_GAIN = 0.2
-_HOPELESS = 1e9
 
 
 class DropBlocks:
@@ -63,7 +59,6 @@ class DropBlocks:
             yield Choice(variable, self.name, Drop(nodes), damage)
 
     def trial(self, choice: Choice) -> float:
-        """On as many samples again, since the planner favours the blocks that were lucky in the first."""
         if choice.variable in self._merges:
             return 0.0
         return (self._damages[choice.variable] + self._measure(*self._drops[choice.variable], again=True)) / 2
@@ -75,10 +70,6 @@ class DropBlocks:
         apart = {pair.names for pair in pairs_of(self._study.model, ())} - merged
         drops = dict(each for variable, each in self._drops.items() if variable in taken)
         return ir.passes.Sequential(_Drop(drops), MergeLinearLayers(self._study.frozen, apart))
-
-    @cached_property
-    def _second_probe(self) -> Probe:
-        return Probe(self._study, after=self._study.probe)
 
     def _propose_merges(self) -> Iterator[Choice]:
         """A merge is priced as losing the lighter layer, so it is offered only where it saves at least that."""
@@ -106,12 +97,10 @@ class DropBlocks:
         return {join: torch.cat(means).mean(dim=0).numpy() for join, means in found.items()}
 
     def _measure(self, block: Block, mean: Array | None, *, again: bool = False) -> float:
-        def measured() -> float:
-            model = _Drop({block: mean})(self._study.model.clone()).model
-            return (self._second_probe if again else self._study.probe).damage(model, start=block.join)
+        def edited() -> ir.Model:
+            return _Drop({block: mean})(self._study.model.clone()).model
 
-        damage = self._study.memo.within(self.name, block.join, block.branch, mean, again).recall(measured)
-        return damage if math.isfinite(damage) else _HOPELESS
+        return self._study.damage_of(edited, block.join, (self.name, block.join, block.branch, mean), again=again)
 
 
 class _Drop(ir.passes.InPlacePass):

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 
 import onnx_ir as ir
 
@@ -13,7 +12,6 @@ from edgecc.graph.values import name_of, shape_of
 from edgecc.progress import track
 from edgecc.search.choices import Choice, Kind, Resolution, Variable
 from edgecc.search.frontier import live_values
-from edgecc.search.probe import Probe
 from edgecc.search.study import Study
 from edgecc.search.workload import work_of
 
@@ -59,7 +57,6 @@ class LowerResolution:
             yield Choice(Variable(self.kind, "images"), self.name, setting, self._measure(setting))
 
     def trial(self, choice: Choice) -> float:
-        """On as many samples again, since the planner favours the size that was lucky in the first."""
         assert isinstance(choice.setting, Resolution)
         return (self._measure(choice.setting) + self._measure(choice.setting, again=True)) / 2
 
@@ -121,12 +118,6 @@ class LowerResolution:
         return Shrink(setting).call(self._study.model.clone()).model
 
     def _measure(self, setting: Resolution, *, again: bool = False) -> float:
-        def measured() -> float:
-            first = next(name_of(node) for node in self._study.model.graph if node.name in setting.nodes)
-            return (self._second_probe if again else self._study.probe).damage(self._shrunk(setting), start=first)
-
-        return _HARMFUL_SHARE * self._study.memo.within(self.name, setting, again).recall(measured)
-
-    @cached_property
-    def _second_probe(self) -> Probe:
-        return Probe(self._study, after=self._study.probe)
+        first = next(name_of(node) for node in self._study.model.graph if node.name in setting.nodes)
+        bare = self._study.damage_of(lambda: self._shrunk(setting), first, (self.name, setting), again=again)
+        return _HARMFUL_SHARE * bare

@@ -1,6 +1,5 @@
 """Proposing schedules of token merging, each with its measured damage, and applying the one that the planner takes."""
 
-import math
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import cast
@@ -12,7 +11,6 @@ from edgecc.arrays import Array
 from edgecc.errors import InputError
 from edgecc.progress import track
 from edgecc.search.choices import Choice, Kind, Merging, Variable
-from edgecc.search.probe import Probe
 from edgecc.search.study import Study
 
 from .matching import capacity
@@ -23,7 +21,7 @@ from .stack import Stack, stacks_of
 _MOST_BLOCKS_TRIED = 6
 _TRIAL_SHARE = 0.35
 _MOST_LUCK = 2.0
-_LEAST_DAMAGE, _HOPELESS = 1e-12, 1e9
+_LEAST_DAMAGE = 1e-12
 _WAY_OUT = "Make the plan again, without --plan."
 
 
@@ -58,7 +56,6 @@ class MergeTokens:
             yield from map(self._choice, settings, np.maximum.accumulate(damages).tolist())
 
     def trial(self, choice: Choice) -> float:
-        """On as many samples again."""
         return choice.damage and (choice.damage + self._measure(cast(Merging, choice.setting), again=True)) / 2
 
     def rewrite(self, choices: Sequence[Choice]) -> ir.passes.PassBase:
@@ -70,10 +67,6 @@ class MergeTokens:
         """The heaviest."""
         stacks = stacks_of(self._study.model)
         return max(stacks, key=lambda each: len(each.blocks) * each.tokens * each.width**2, default=None)
-
-    @cached_property
-    def _second_probe(self) -> Probe:
-        return Probe(self._study, after=self._study.probe)
 
     def _choice(self, setting: Merging, damage: float) -> Choice:
         return Choice(Variable(self.kind, self.name), self.name, setting, damage)
@@ -93,12 +86,8 @@ class MergeTokens:
         return dict(zip(blocks, _trend(tried, np.array(damages), blocks).tolist(), strict=True))
 
     def _measure(self, setting: Merging, *, again: bool = False) -> float:
-        def measured() -> float:
-            probe = self._second_probe if again else self._study.probe
-            return probe.damage(self._merged(setting), start=setting.counts[0][0])
-
-        damage = self._study.memo.within(self.name, setting.counts, again).recall(measured)
-        return damage if math.isfinite(damage) else _HOPELESS
+        start, facts = setting.counts[0][0], (self.name, setting.counts)
+        return self._study.damage_of(lambda: self._merged(setting), start, facts, again=again)
 
     def _merged(self, setting: Merging) -> ir.Model:
         return self._pass_for(setting)(self._study.model.clone()).model
