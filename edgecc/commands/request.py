@@ -121,7 +121,7 @@ class SearchRequest(PrecisionRequest, total=False):
         Names | None,
         Option(
             "The lossy structural passes that may compete, such as prune,cp. "
-            "With none, only precision is lowered, which is far quicker.  [default: all but fire and transfer]",
+            "With none, only precision is lowered, which is far quicker.  [default: all but tucker, fire and transfer]",
             "A,B|none",
             parsing.passes,
             completions=parsing.pass_names,
