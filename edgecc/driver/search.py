@@ -12,6 +12,7 @@ from ..base.deadline import OutOfTime, until
 from ..base.options import Effort
 from ..cost.memory import footprint
 from ..errors import InputError
+from ..graph.attention import attention_of
 from ..precision import Precision
 from ..quality.accuracy import Accuracy
 from ..search.choices import Kind, Plan
@@ -128,7 +129,8 @@ class Search:
                 at_stated_precision(job, policy, self._planner, attempts, damage / 2)
             elif safer and self._start and (stages := self._lossy_kinds()):
                 search = self._floor_search or FloorSearch(policy, self._planner, attempts, self._start)
-                kinds = stages[-1 if overruled.plan.of_kind(*STRUCTURAL) else 0]
+                changed = {each.variable.kind for each in overruled.plan.of_kind(*STRUCTURAL)}
+                kinds = next(each for each in stages if changed.issubset(each))
                 search.retreat(kinds, attempts.best(safer), min(damage / 2, self._likely_safe(overruled)))
         safer = self._safer(overruled)
         return attempts.best(safer) if safer else None
@@ -215,12 +217,17 @@ class Search:
         return [((), ceilings), *((kinds, capped) for kinds in lossy), *grown]
 
     def _lossy_kinds(self) -> list[Kinds]:
-        """Precision and its algorithms, and then structure with them, as far as each is on offer."""
+        """Precision and its algorithms, and then structure with them, as far as each is on offer.
+
+        Merging tokens needs no statistics and no refit, which in a transformer take many times as long.
+        """
         chooses_precision = self._policy.precision is None and self._toolbox.feasibility.precisions
         precision: Kinds = (Kind.PRECISION,) if chooses_precision else ()
         first = precision or ((Kind.ALGORITHM,) if self._planner.has_lossy_algorithms else ())
         stages = [first] if first else []
         if self._job.has_data and self._policy.passes != ():
+            if self._policy.passes is None and any(map(attention_of, self._job.float_model.graph)):
+                stages.append((Kind.TOKENS, *precision))
             stages.append((*STRUCTURAL, *precision))
         return stages
 

@@ -67,7 +67,7 @@ class FloorSearch:
             else:
                 self._precisions()
         if policy.wants_speed and Kind.PRECISION in kinds:
-            self._shrink(kinds)
+            self._shrink()
 
     def retreat(self, kinds: Kinds, fallback: Attempt, damage: float) -> None:
         """After the audit turned an attempt down, build at this damage if that beats the fallback."""
@@ -163,9 +163,10 @@ class FloorSearch:
         # Later stages would otherwise take them up again, and every build would fail.
         self._planner.barred |= Plan(tuple(suspects)).settings - cleared.settings
 
-    def _shrink(self, kinds: Kinds) -> None:
+    def _shrink(self) -> None:
         """Narrow the weights that cost no time either way, such as an embedding table's."""
         best = self._best
+        kinds = (*{each.variable.kind for each in best.plan.of_kind(*STRUCTURAL)}, Kind.PRECISION)
         damage = max(self._allowances(_PRECISION)[0], best.plan.damage / _LEAST_RETREAT)
         plan = self._planner.smallest_as_fast(kinds, best.plan, damage)
         before, after = (self._planner.price(kinds, each).size_bytes for each in (best.plan, plan))
