@@ -130,7 +130,7 @@ class Search:
             elif safer and self._start and (stages := self._lossy_kinds()):
                 search = self._floor_search or FloorSearch(policy, self._planner, attempts, self._start)
                 changed = {each.variable.kind for each in overruled.plan.of_kind(*STRUCTURAL)}
-                kinds = next(each for each in stages if changed.issubset(each))
+                kinds = next(filter(changed.issubset, stages), stages[-1])
                 search.retreat(kinds, attempts.best(safer), min(damage / 2, self._likely_safe(overruled)))
         safer = self._safer(overruled)
         return attempts.best(safer) if safer else None

@@ -1,10 +1,12 @@
 from dataclasses import replace
 
 import numpy as np
+import onnx_ir as ir
 import pytest
 import torch
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+import edgecc
 from edgecc.backend import load_backend
 from edgecc.driver.verification.lowering import check_lowering
 from edgecc.errors import InputError, Refusal
@@ -172,3 +174,12 @@ def test_a_merged_model_is_quantized_round_a_matching_that_stays_sound(precision
     check_lowering(model, backend, path, [feed, seeded_inputs(model)])
     errors = backend.load(path).run(feed)["y"] - Reference(source).run(feed)["y"]
     assert np.abs(errors).mean() < 0.05
+
+
+def test_a_budget_that_fewer_tokens_meet_is_met_without_studying_the_layers(tmp_path, monkeypatch):
+    monkeypatch.setattr(PruneChannels, "propose", lambda _: pytest.fail("pruning was studied"))
+    ir.save(source := transformer(), tmp_path / "model.onnx")
+    given = {"data": [seeded_inputs(source, seed) for seed in range(100)], "metric": "error", "precision": "fp32"}
+    report = edgecc.compile(tmp_path / "model.onnx", "pixel7", output=tmp_path / "out", budget="1.1x", **given)
+    assert report.verdict == "met"
+    assert {change.kind for change in report.changes} - {"algorithm"} == {"tokens"}
