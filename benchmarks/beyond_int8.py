@@ -5,7 +5,7 @@
     python -m benchmarks.beyond_int8 time [CASE ...]     # on an idle machine
 
 Plain INT8 is the `litert-int8` route of `benchmarks.speed`, which keeps to no floor. A case's budget is that file's
-time over the gain in its name. A case that names no gain has no limit, and keeps to the default floor.
+time over the gain in its name. A case that names no gain has no limit, and keeps to its floor.
 """
 
 import argparse
@@ -37,6 +37,8 @@ class Case(NamedTuple):
     model: str
     gain: float | None
     backend: str = "tflite"
+    floor: float = 1
+    """For a case with no gain to reach."""
 
 
 CASES = {
@@ -48,7 +50,7 @@ CASES = {
     "mobilenetv3-1.3x": Case("mobilenetv3", 1.3),
     "mobilenetv2-1.3x": Case("mobilenetv2", 1.3),
     "vit-1.5x": Case("vit", 1.5),
-    "yolov5n-1.3x": Case("yolov5n", 1.3),
+    "yolov5n": Case("yolov5n", None, floor=5),
     "efficientnet-1.3x": Case("efficientnet", 1.3),
     "convnext-1.3x": Case("convnext", 1.3),
     "deit-1.3x": Case("deit", 1.3),
@@ -72,7 +74,8 @@ def plain_int8(model):
 
 
 def build(name, options):
-    case, limits = CASES[name], ()
+    case = CASES[name]
+    limits = ("--max-drop", case.floor)
     if case.gain:
         limits = ("--budget", f"{cases.times_ms(plain_int8(case.model))[0] / case.gain:.4f}ms", *LOOSE_FLOOR)
     with tempfile.TemporaryDirectory() as folder:

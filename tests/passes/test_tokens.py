@@ -178,9 +178,10 @@ def test_a_merged_model_is_quantized_round_a_matching_that_stays_sound(precision
 
 def test_a_budget_that_fewer_tokens_meet_is_met_without_studying_the_layers(tmp_path, monkeypatch):
     monkeypatch.setattr(PruneChannels, "propose", lambda _: pytest.fail("pruning was studied"))
-    monkeypatch.setattr("tests.support.transformers.WIDTH", 128)  # Wide enough for the tokens to set the time.
+    for name, size in ("WIDTH", 128), ("PATCHES", 96):  # Large enough for the tokens to set the time.
+        monkeypatch.setattr(f"tests.support.transformers.{name}", size)
     ir.save(source := transformer(), tmp_path / "model.onnx")
     given = {"data": [seeded_inputs(source, seed) for seed in range(100)], "metric": "error", "precision": "fp32"}
-    report = edgecc.compile(tmp_path / "model.onnx", "pixel7", output=tmp_path / "out", budget="1.1x", **given)
+    report = edgecc.compile(tmp_path / "model.onnx", "pixel7", output=tmp_path / "out", budget="1.05x", **given)
     assert report.verdict == "met"
     assert {change.kind for change in report.changes} - {"algorithm"} == {"tokens"}
