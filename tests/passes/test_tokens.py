@@ -181,7 +181,9 @@ def test_a_budget_that_fewer_tokens_meet_is_met_without_studying_the_layers(tmp_
     for name, size in ("WIDTH", 128), ("PATCHES", 96):  # Large enough for the tokens to set the time.
         monkeypatch.setattr(f"tests.support.transformers.{name}", size)
     ir.save(source := transformer(), tmp_path / "model.onnx")
-    given = {"data": [seeded_inputs(source, seed) for seed in range(100)], "metric": "error", "precision": "fp32"}
-    report = edgecc.compile(tmp_path / "model.onnx", "pixel7", output=tmp_path / "out", budget="1.05x", **given)
+    data = [seeded_inputs(source, seed) for seed in range(100)]
+    given = {"data": data, "metric": "error", "precision": "int8-dynamic", "output": tmp_path / "out"}
+    plain = edgecc.compile(tmp_path / "model.onnx", "pixel7", passes=[], **given)
+    report = edgecc.compile(tmp_path / "model.onnx", "pixel7", budget=f"{plain.latency.high_ms / 1.02}ms", **given)
     assert report.verdict == "met"
-    assert {change.kind for change in report.changes} - {"algorithm"} == {"tokens"}
+    assert {change.kind for change in report.changes} == {"tokens", "precision"}
