@@ -5,7 +5,7 @@
     python -m benchmarks.beyond_int8 time [CASE ...]     # on an idle machine
 
 Plain INT8 is the `litert-int8` route of `benchmarks.speed`, which keeps to no floor. A case's budget is that file's
-time over the gain in its name. A case that names no gain has no limit, and keeps to its floor.
+time over the gain in its name, and a little more. A case that names no gain has no limit, and keeps to its floor.
 """
 
 import argparse
@@ -31,6 +31,8 @@ from .common import TEST_PHOTOS, points_lost, print_header, print_row
 PHOTOS = 1000
 # The floor must not stop a case that is to show what its speed costs.
 LOOSE_FLOOR = ("--max-drop", 50)
+# A budget binds the slow end of a timing, and keeps a margin besides. The gains are between medians.
+HEADROOM = 1.06
 
 
 class Case(NamedTuple):
@@ -77,7 +79,7 @@ def build(name, options):
     case = CASES[name]
     limits = ("--max-drop", case.floor)
     if case.gain:
-        limits = ("--budget", f"{cases.times_ms(plain_int8(case.model))[0] / case.gain:.4f}ms", *LOOSE_FLOOR)
+        limits = ("--budget", f"{cases.times_ms(plain_int8(case.model))[0] * HEADROOM / case.gain:.4f}ms", *LOOSE_FLOOR)
     with tempfile.TemporaryDirectory() as folder:
         given = workloads.options_for(case.model, PHOTOS, Path(folder))
         made = cases.compile_case(
