@@ -9,7 +9,7 @@ import time
 import numpy as np
 import torch
 
-from edgecc.base.plugins import load
+from edgecc.backend import load_backend
 from edgecc.data.load import load_samples
 from edgecc.graph.load import load_source
 from edgecc.graph.ports import ports_of
@@ -29,7 +29,7 @@ def study_of(name: str) -> Study:
     model = load_source(imagenet_model(name)).model
     photos = load_samples(FIT_PHOTOS, ports_of(model.graph.inputs), "imagenet")
     photos = photos.subset(np.random.default_rng(0).permutation(len(photos)))
-    return Study(model, photos, choose_metric("top1", model, photos), load("targets", "tflite")())
+    return Study(model, photos, choose_metric("top1", model, photos), load_backend("tflite"))
 
 
 def nearest_widths(choices: list[Choice]) -> list[Choice]:

@@ -18,7 +18,7 @@ _WORK = {Effort.QUICK: 5e11, Effort.NORMAL: 4e12, Effort.THOROUGH: 4e13}
 _FEWEST = 192
 # The refit leaves a few percent for distillation to gain, and a run of fewer samples than this gains none of them.
 _FEWEST_AFTER_REFIT = 800
-# Where the refit has no value to aim at, the first 1600 samples or so halve the damage, so they are worth more work.
+# Where the refit has no value to aim at, the first samples mend a third of the damage, and are worth more work.
 _UNREFITTED_WORK = 4
 _BATCH_SIZE = 8
 _MOST_EPOCHS = 20
