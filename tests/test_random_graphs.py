@@ -122,6 +122,6 @@ def test_every_structural_pass_proposes_and_builds_alone(tmp_path, backend):
     model = parsed(text, twins=np.concatenate([filters, -filters]), mix=seeded_weights(32, 48, 1, 1))
     pipeline = pipeline_for(tmp_path, backend, model)
     proposals = pipeline.toolbox.proposals.choices(STRUCTURAL)
-    for name in sorted(set(plugins.names("passes")) - {"quantize"}):
+    for name in sorted(set(plugins.names("passes")) - {"quantize", "tokens"}):  # It has no transformer.
         assert of_pass(proposals, name), name
         assert_builds(pipeline, plan_of(of_pass(proposals, name), 0))

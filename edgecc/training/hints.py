@@ -59,11 +59,15 @@ class Hints(Constraint):
         between = [value for value in _between_blocks(teacher, _READERS) if value.name in own]
         for value, weight in _stages(between).items():
             name, kept = name_of(value), own[value.name].meta.get("kept")
+            shape = list(value.shape or ())
+            if kept is not None:
+                shape[kept[0]] = len(kept[1])
+            if list(own[name].shape or ()) != shape:
+                continue  # It has fewer pixels or tokens.
             if kept is not None:
                 hints._axes[name], hints.buffers[name] = kept[0] + 1, torch.tensor(kept[1], dtype=torch.long)
-            if kept is not None or own[name].shape == value.shape:
-                hints.pairs[name] = name
-                hints.loss_weights.append(weight)
+            hints.pairs[name] = name
+            hints.loss_weights.append(weight)
         return hints
 
     @classmethod
