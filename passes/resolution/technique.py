@@ -21,6 +21,7 @@ from .spans import Span, grid_of, span_of
 _SCALES = (13 / 14, 6 / 7, 11 / 14, 5 / 7, 9 / 14, 1 / 2)
 _SCOUTING_SCALE = 3 / 4
 _SPANS_KEPT = 2
+_LEAST_RISE = 1.05
 # A span that holds less of the work cannot pay for its resizing.
 _LEAST_SHARE = 0.2
 # Beside a factorisation's, about half of what a bare trial shows costs accuracy. The rest is lost confidence, which
@@ -52,9 +53,12 @@ class LowerResolution:
             rates = [self._damage_for_work(span) for span in track(spans, "Trying stages at a smaller size")]
             ranked = sorted(zip(rates, spans, strict=True), key=lambda each: each[0])[:_SPANS_KEPT]
             spans = [span for rate, span in ranked if rate <= _FAR_WORSE * ranked[0][0]]
-        settings = dict.fromkeys(self._setting(span, scale) for span in spans for scale in _SCALES)
-        for setting in track([each for each in settings if self._saved_work(each)], "Trying sizes"):
-            yield Choice(Variable(self.kind, "images"), self.name, setting, self._measure(setting))
+        for span in spans:
+            settings, damage = dict.fromkeys(self._setting(span, scale) for scale in _SCALES), 0.0
+            for setting in track([each for each in settings if self._saved_work(each)], "Trying sizes"):
+                # A smaller size that seems to do less damage has been lucky, and would hide those before it.
+                damage = max(_LEAST_RISE * damage, self._measure(setting))
+                yield Choice(Variable(self.kind, "images"), self.name, setting, damage)
 
     def trial(self, choice: Choice) -> float:
         assert isinstance(choice.setting, Resolution)

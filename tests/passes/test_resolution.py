@@ -115,6 +115,14 @@ def test_a_kept_layer_keeps_its_size_and_a_model_with_no_image_gets_no_offer():
     assert not list(LowerResolution(study_of(net.model(net.dense("x", 12, 4)), 16)).propose())
 
 
+def test_a_smaller_size_is_never_offered_as_the_gentler(monkeypatch):
+    monkeypatch.setattr(LowerResolution, "_measure", lambda _, setting: setting.after[0] / setting.before[0])
+    choices = list(LowerResolution(study_of(classifier(), 16)).propose())
+    damages = [each.damage for each in choices if each.setting.nodes == choices[0].setting.nodes]
+    assert len(damages) > 2
+    assert damages == sorted(set(damages))
+
+
 def test_recovery_brings_a_map_of_results_back_to_the_sources_places():
     source = pyramid()
     fit, select, fresh = (Samples.of({"x": x} for x in smooth_images(96, seed=seed)) for seed in range(3))
